@@ -1,0 +1,1 @@
+"""Where the arithmetic runs: NumPy, or CUDA kernels through CuPy."""

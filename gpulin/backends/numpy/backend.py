@@ -1,0 +1,65 @@
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from gpulin.backends.base import Matrix
+from gpulin.backends.numpy.dense import DenseMatrix
+from gpulin.backends.numpy.matrix import CHUNK_SCORES, score_order, slices
+from gpulin.backends.numpy.sparse import SparseMatrix
+from gpulin.backends.numpy.threads import parallel_map, single_threaded_blas
+from gpulin.losses import Array, Loss, Targets
+
+T = TypeVar("T")
+
+
+class NumpyBackend:
+    name = "numpy"
+
+    @property
+    def xp(self) -> Any:
+        return np
+
+    def put(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def get(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def matrix(self, X: Any) -> Matrix:
+        return SparseMatrix(X) if scipy.sparse.issparse(X) else DenseMatrix(np.asarray(X))
+
+    def table(self, n: int, classes: int, dtype: Any) -> Array:
+        return np.zeros((n, classes), dtype, order=score_order(classes))
+
+    def row_loss(self, loss: Loss, S: Array, targets: Targets, out: Array) -> Array:
+        values = np.empty(len(S), S.dtype)
+
+        def evaluate(rows: slice) -> None:
+            chunk = np.array(S[rows], order=score_order(S.shape[1]))
+            values[rows] = loss.evaluate(chunk, targets[rows])
+            out[rows] = chunk
+
+        parallel_map(evaluate, slices(len(S), CHUNK_SCORES // S.shape[1]))
+        return values
+
+    def cholesky(self, A: Array) -> Callable[[Array], Array]:
+        # The transpose is the same matrix in LAPACK's order, so nothing is copied.
+        factor = scipy.linalg.cho_factor(A.T, lower=True, overwrite_a=True, check_finite=False)
+        return partial(scipy.linalg.cho_solve, factor, check_finite=False)
+
+    def map(self, work: Callable[[Any], T], items: Any) -> list[T]:
+        return parallel_map(work, items)
+
+    def working(self) -> AbstractContextManager[Any]:
+        # Between calls BLAS's own threads spin, and would take the cores from ours.
+        return single_threaded_blas()
+
+    def free_bytes(self) -> int:
+        import psutil
+
+        return int(psutil.virtual_memory().available)

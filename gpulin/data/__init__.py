@@ -1,0 +1,1 @@
+"""Input checks and holders. Nothing downstream checks again."""

@@ -1,0 +1,43 @@
+"""Other libraries' arrays, taken without a copy."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+def is_on_device(array: Any) -> bool:
+    """Whether this is a dense or sparse array in GPU memory."""
+    if is_sparse(array):
+        array = array.data
+    locate = getattr(array, "__dlpack_device__", None)
+    return locate is not None and int(locate()[0]) in _DLPACK_CUDA
+
+
+def is_sparse(array: Any) -> bool:
+    """SciPy's or CuPy's."""
+    return hasattr(array, "tocsr")
+
+
+def is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def host_view(array: Any) -> np.ndarray:
+    """Any array in host memory as a NumPy array."""
+    if is_tensor(array):
+        array = array.detach()
+        if array.dtype == (torch := sys.modules["torch"]).bfloat16:
+            import ml_dtypes
+
+            return array.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return np.asarray(array)
+
+
+def arithmetic_dtype(stored: np.dtype) -> np.dtype:
+    """float32 for what it holds exactly (16-bit types, bytes, flags), else float64."""
+    narrow = stored.itemsize <= 2 or stored == np.float32
+    return np.dtype(np.float32 if narrow else np.float64)

@@ -1,0 +1,90 @@
+"""What a loss is: a map from one row of scores to a value and a slope."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+Array = Any
+"""A NumPy or a CuPy array. `np.` functions dispatch to the array's own library."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    """All that a loss knows of n examples besides their scores.
+
+    The floating-point arrays have the dtype of the scores.
+    """
+
+    y: Array  # (n,) class indices, int32 or int64
+    weights: Array | None = None  # (n,); the backend applies them, not the loss
+    table: Array | None = None  # (n, K) soft labels, dual variables or curvature
+    cost: Array | None = None  # target margins: (K, K) by label, or (n, K) by row
+    cost_by_row: bool = False
+
+    def __getitem__(self, rows: slice | Array) -> "Targets":
+        return Targets(
+            self.y[rows],
+            None if self.weights is None else self.weights[rows],
+            None if self.table is None else self.table[rows],
+            self.cost[rows] if self.cost is not None and self.cost_by_row else self.cost,
+            self.cost_by_row,
+        )
+
+    def converted(self, convert: Any) -> "Targets":
+        """Apply `convert` to each floating-point array."""
+        arrays = {"weights": self.weights, "table": self.table, "cost": self.cost}
+        return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
+
+
+class Loss:
+    """A loss in NumPy. Its CUDA twin is the struct of the same name in `kernels/`."""
+
+    coupled: ClassVar[bool] = True
+    """Whether only differences of scores matter. Otherwise each class has its own term."""
+
+    parameter: float = 0.0
+    """The one scalar that a kernel is given for this loss."""
+
+    def evaluate(self, S: Array, targets: Targets) -> Array:
+        """Turn the contiguous (n, K) scores into slopes in place, and return the n values."""
+        raise NotImplementedError
+
+
+class SmoothLoss(Loss):
+    """A loss with a continuous slope, which second-order solvers can minimise."""
+
+    def curvature(self, S: Array, targets: Targets) -> Array:
+        """Return q, of shape (n, K), which may overwrite S.
+
+        A row's Hessian is diag(q) - qqᵀ/Σq if the loss is coupled, else diag(q).
+        """
+        raise NotImplementedError
+
+
+class ProximalLoss(SmoothLoss):
+    """A hinge, smoothed around the slopes in `targets.table` with stiffness `parameter`."""
+
+    def __init__(self, stiffness: float) -> None:
+        self.parameter = stiffness
+
+
+class KinkedLoss(Loss):
+    """A hinge: the largest of some linear functions, minimised through its proximal form."""
+
+    proximal: ClassVar[type[ProximalLoss]]
+
+    def dual_values(self, slopes: Array, targets: Targets) -> Array:
+        """Per row, the value at zero scores of the linear minorant with these slopes."""
+        raise NotImplementedError
+
+
+def flat_positions(S: Array, columns: Array) -> tuple[Array, Array]:
+    """A flat view of contiguous S, and where S[i, columns[i]] lies in it.
+
+    One flat index is several times quicker than a pair of indices.
+    """
+    n, K = S.shape
+    if S.flags.c_contiguous:
+        return S.reshape(-1), np.arange(0, n * K, K, like=S) + columns
+    return S.T.reshape(-1), np.arange(n, like=S) + columns.astype(np.intp, copy=False) * n

@@ -1,0 +1,28 @@
+"""A Hessian as one more loss: with q in `targets.table`, the slope at u is the product Hu."""
+
+import numpy as np
+
+from gpulin.losses.base import Array, Loss, Targets
+
+
+class CoupledQuadratic(Loss):
+    """½uᵀ(diag(q) - qqᵀ/Σq)u, for Σq > 0."""
+
+    def evaluate(self, S: Array, targets: Targets) -> Array:
+        q = targets.table
+        assert q is not None
+        S -= (np.einsum("ik,ik->i", S, q) / q.sum(axis=1))[:, None]
+        values = np.einsum("ik,ik,ik->i", S, S, q) / 2
+        S *= q
+        return values
+
+
+class SeparateQuadratic(Loss):
+    """½uᵀdiag(q)u."""
+
+    coupled = False
+
+    def evaluate(self, S: Array, targets: Targets) -> Array:
+        values = np.einsum("ik,ik,ik->i", S, S, targets.table) / 2
+        S *= targets.table
+        return values
