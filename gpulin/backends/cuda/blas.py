@@ -1,0 +1,49 @@
+"""Row-major products through column-major cuBLAS, which sees every matrix as its transpose."""
+
+from gpulin.backends.cuda.device import Device, Operand
+from gpulin.backends.cuda.launch import column_sums, has_adjacent_columns, row_stride
+from gpulin.backends.cuda.plan.limits import ceil_div
+from gpulin.backends.cuda.plan.products import slice_rows
+from gpulin.losses import Array
+
+
+def is_readable(A: Array) -> bool:
+    """Whether cuBLAS, whose sizes are 32-bit, can take this matrix where it lies."""
+    return any(has_adjacent_columns(B) and row_stride(B) < 2**31 for B in (A, A.T))
+
+
+def _transpose(A: Array, batch_stride: int = 0) -> Operand:
+    if has_adjacent_columns(A) and row_stride(A) < 2**31:
+        return Operand(A, False, row_stride(A), batch_stride)
+    return Operand(A, True, row_stride(A.T), batch_stride)
+
+
+def multiply(
+    device: Device, A: Array, B: Array, out: Array, scale: Array | None, accumulate: bool = False
+) -> None:
+    """out (+)= scale · A B, formed as Bᵀ Aᵀ. `out` is contiguous."""
+    (m, k), n = A.shape, B.shape[1]
+    result = Operand(out, False, n, 0)
+    device.gemm((n, m, k, 1), _transpose(B), _transpose(A), result, scale, accumulate)
+
+
+def add_adjoint(
+    device: Device, slopes: Array, X: Array, total: Array, scale: Array | None, accumulate: bool
+) -> None:
+    """total (+)= scale · slopesᵀX. Slopes twice as wide as `total` is high are two stacked parts."""
+    (rows, outputs), d = slopes.shape, X.shape[1]
+    step = slice_rows(device.limits, rows, outputs, d, total.itemsize)
+    if rows <= step and outputs == len(total):
+        multiply(device, slopes.T, X, total, scale, accumulate)
+        return
+    partials = device.xp.empty((ceil_div(rows, step), outputs, d), total.dtype)
+    if whole := rows // step:
+        left = _transpose(X[:step], step * X.strides[0] // X.itemsize)
+        right = _transpose(slopes[:step].T, step * slopes.strides[0] // slopes.itemsize)
+        # A batch is addressed from its first matrix, but the arrays given are the whole of it.
+        operands = (left._replace(array=X), right._replace(array=slopes))
+        result = Operand(partials, False, d, outputs * d)
+        device.gemm((d, outputs, step, whole), *operands, result, scale, False)
+    if rows % step:
+        multiply(device, slopes[whole * step :].T, X[whole * step :], partials[whole], scale)
+    column_sums(device, partials.reshape(-1, total.size), total, accumulate)

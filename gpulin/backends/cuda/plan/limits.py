@@ -1,0 +1,65 @@
+"""What planning takes and gives."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+BLOCK_TEAM_BYTES = 256  # as in teams.cuh
+INSTRUCTIONS_PER_BYTE = 0.3
+
+_TYPE_NAMES = {
+    "float64": "double",
+    "float32": "float",
+    "float16": "Half",
+    "bfloat16": "BFloat",
+    "int32": "int",
+    "int64": "Size",
+}
+
+
+class Limits(NamedTuple):
+    capability: tuple[int, int]
+    multiprocessors: int
+    threads: int  # resident on a multiprocessor
+    shared_bytes: int  # the most for one block
+    scratch_bytes: int = 256 << 20  # for one chunk; partial sums take up to a quarter as much again
+
+    def blocks_sharing(self, shared_bytes: int) -> int:
+        """How many such blocks fit a multiprocessor. From sm_80 on, each costs 1 KiB more."""
+        reserved = 1024 if self.capability >= (8, 0) else 0
+        return (self.shared_bytes + reserved) // (round_up(shared_bytes, 256) + reserved)
+
+
+class Launch(NamedTuple):
+    file: str
+    kernel: str  # a template expression
+    blocks: tuple[int, ...]
+    threads: int
+    shared_bytes: int = 0
+
+
+def tensor_cores_wanted() -> bool:
+    """Our tensor-core kernel and split float32 products are opt-in until they pass on a card."""
+    return os.environ.get("GPULIN_TENSOR_CORES") == "1"
+
+
+def instance(template: str, *arguments: np.dtype | bool | int | str) -> str:
+    def spelled(argument: np.dtype | bool | int | str) -> str:
+        if isinstance(argument, np.dtype):
+            return _TYPE_NAMES[argument.name]
+        return str(argument).lower() if isinstance(argument, bool) else str(argument)
+
+    return f"{template}<{', '.join(map(spelled, arguments))}>"
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()

@@ -1,0 +1,101 @@
+"""Launches of the row kernel, and of the sums around it."""
+
+from functools import lru_cache
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulin.backends.cuda.plan.limits import (
+    BLOCK_TEAM_BYTES,
+    Launch,
+    Limits,
+    ceil_div,
+    instance,
+    power_of_two,
+    round_up,
+)
+
+SUM_THREADS = 512  # as in column_sums.cu
+
+
+@lru_cache(1024)
+def score_rows(
+    limits: Limits, loss: str, dtype: np.dtype, n: int, stride: int, has_table: bool, index: bool
+) -> tuple[Launch, int]:
+    """The launch, and how many scores of a row it can hold in shared memory."""
+    row_bytes = stride * dtype.itemsize
+    copies = 2 if has_table else 1
+    room = limits.shared_bytes - BLOCK_TEAM_BYTES - 32
+    # A thread a row spends no instruction on shuffles, and is used while 9 warps' rows fit a
+    # multiprocessor. Tiles are about 16 KiB, so that several blocks keep loads in flight.
+    if 9 * 32 * copies * row_bytes <= room:
+        team, teams = 1, min(256, 32 * max(1, 512 // (copies * row_bytes)))
+    elif 28 * row_bytes <= room:
+        team, teams, copies = 32, min(8, max(2, 16384 // row_bytes)), 1
+    else:
+        team, teams, copies = (256 if 4 * row_bytes <= room else 1024), 1, 1
+    held = min(stride, room // dtype.itemsize)
+    shared = BLOCK_TEAM_BYTES + copies * round_up(teams * held * dtype.itemsize + 16, 16)
+    kernel = instance("score_rows", loss, dtype, team, index)
+    return Launch("score_rows.cu", kernel, (ceil_div(n, teams),), team * teams, shared), held
+
+
+def _column_lanes(rows: int, columns: int) -> int:
+    """A warp's width if there are so many columns, and more if there are few rows to share."""
+    return min(power_of_two(columns), max(32, SUM_THREADS // power_of_two(ceil_div(rows, 8))))
+
+
+@lru_cache(1024)
+def column_sums(
+    limits: Limits, dtype: np.dtype, out: np.dtype, rows: int, columns: int, whole: bool
+) -> tuple[Launch, int, int]:
+    """The launch, its lanes, and the rows in a group. Unless `whole`, groups fill the card."""
+    lanes = _column_lanes(rows, columns)
+    tiles = ceil_div(columns, lanes)
+    # A second launch is not worth it for under 64 loads a thread.
+    groups = min(4 * limits.multiprocessors // tiles, rows * lanes // (64 * SUM_THREADS))
+    group_rows = ceil_div(rows, 1 if whole else max(groups, 1))
+    kernel = instance("column_sums", dtype, out if group_rows == rows else np.dtype(np.float64))
+    blocks = (tiles, ceil_div(rows, group_rows))
+    return Launch("column_sums.cu", kernel, blocks, SUM_THREADS, 8 * SUM_THREADS), lanes, group_rows
+
+
+@lru_cache(1024)
+def finish_pass(dtype: np.dtype, rows: int, columns: int) -> tuple[Launch, int]:
+    lanes = _column_lanes(rows, columns)
+    blocks = (ceil_div(columns, lanes) + 1,)
+    kernel = instance("finish_pass", dtype)
+    return Launch("column_sums.cu", kernel, blocks, SUM_THREADS, 8 * SUM_THREADS), lanes
+
+
+class SegmentSums(NamedTuple):
+    kernel: str
+    column_lanes: int
+    entry_lanes: int
+    column_tiles: int
+
+    def launch(self, items: int) -> Launch:
+        blocks = ceil_div(items * self.column_lanes * self.entry_lanes, 256)
+        return Launch("segment_sums.cu", self.kernel, (blocks, self.column_tiles), 256)
+
+
+@lru_cache(1024)
+def segment_sums(
+    types: tuple[np.dtype, ...], columns: int, aligned: bool, usual_entries: int
+) -> SegmentSums:
+    """`types` are those of the indices, the values, the dense matrix and the sums."""
+    packet = 16 // types[2].itemsize
+    width = packet if aligned and columns % packet == 0 else 1
+    column_lanes = min(32, power_of_two(columns // width))
+    # A lane gathers four entries at a time.
+    entry_lanes = min(32 // column_lanes, power_of_two(ceil_div(usual_entries, 4)))
+    tiles = min(ceil_div(columns, column_lanes * width), 65535)
+    return SegmentSums(instance("segment_sums", *types, width), column_lanes, entry_lanes, tiles)
+
+
+def piece_entries(limits: Limits, entries: int, row_bytes: int) -> int:
+    """Where long segments are cut. A piece and the sum of a segment's pieces are both serial, and
+    are equally long at the square root, which is halved since few segments hold every entry."""
+    fitting = ceil_div(entries * row_bytes, limits.scratch_bytes // 4)
+    return power_of_two(max(64, isqrt(entries) // 4, fitting))

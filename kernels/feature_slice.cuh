@@ -1,0 +1,92 @@
+// One thread's share of a one-read pass: V features, THREADS apart, of W and dW, in registers.
+#pragma once
+#include "numbers.cuh"
+
+template <class T, int K, int V, int THREADS>
+struct FeatureSlice {
+    T weights[K][V], gradient[K][V];
+    bool has_last;  // only a thread's last feature can lie past the end of a row
+
+    __device__ FeatureSlice(const T* W, Size class_stride, Size feature_stride, int first, int d)
+        : has_last(first + (V - 1) * THREADS < d) {
+#pragma unroll
+        for (int k = 0; k < K; ++k)
+#pragma unroll
+            for (int j = 0; j < V; ++j) {
+                const Size at = k * class_stride + (first + j * THREADS) * feature_stride;
+                weights[k][j] = has(j) ? W[at] : T(0);
+                gradient[k][j] = 0;
+            }
+    }
+
+    __device__ bool has(int j) const { return j < V - 1 || has_last; }
+
+    // Single words, so that any d and any alignment cost the same. A load feeds K FMAs.
+    template <class Stored>
+    __device__ T feature(const Stored* row, int j) const {
+        return has(j) ? T(widen(row[j * THREADS])) : T(0);
+    }
+
+    // Classes [FIRST, FIRST + COUNT) of row `own`, summed over the SPAN lanes whose `own` differs
+    // in its low bits. A lane visits rows in the order own ^ 0, own ^ 1, ..., so at each level of
+    // the tree the half that it gives away is the half that its partner keeps: SPAN - 1 shuffles
+    // a class serve SPAN rows, and none needs a select.
+    template <int SPAN, int FIRST, int COUNT, class Stored>
+    __device__ void score_tree(const Stored* rows, int d, int own, T* scores) const {
+        if constexpr (SPAN == 1) {
+#pragma unroll
+            for (int j = 0; j < V; ++j) {
+                const T x = feature(rows + own * d, j);
+#pragma unroll
+                for (int k = 0; k < COUNT; ++k)
+                    scores[k] = j ? fma(x, weights[FIRST + k][j], scores[k]) : x * weights[FIRST + k][j];
+            }
+        } else {
+            T given[COUNT];
+            score_tree<SPAN / 2, FIRST, COUNT>(rows, d, own, scores);
+            score_tree<SPAN / 2, FIRST, COUNT>(rows, d, own ^ SPAN / 2, given);
+#pragma unroll
+            for (int k = 0; k < COUNT; ++k)
+                scores[k] += __shfl_xor_sync(WHOLE_WARP, given[k], SPAN / 2);
+        }
+    }
+
+    // All classes, at most 12 at a time, since the tree holds a value a class at each level.
+    template <int SPAN, int FIRST = 0, class Stored>
+    __device__ void score(const Stored* rows, int d, int own, T* scores) const {
+        constexpr int LEFT = K - FIRST, ROUNDS = (LEFT + 11) / 12, COUNT = (LEFT + ROUNDS - 1) / ROUNDS;
+        score_tree<SPAN, FIRST, COUNT>(rows, d, own, scores + FIRST);
+        if constexpr (COUNT < LEFT) score<SPAN, FIRST + COUNT>(rows, d, own, scores);
+    }
+
+    // dW += slopes ⊗ row. Every lane of a team reads the same slopes, 16 bytes at a time.
+    template <class Stored>
+    __device__ void add_gradient(const Stored* row, const T* slopes) {
+        constexpr int PACKET = 16 / sizeof(T);
+        T x[V];
+#pragma unroll
+        for (int j = 0; j < V; ++j) x[j] = feature(row, j);
+#pragma unroll
+        for (int first = 0; first < K; first += PACKET) {
+            const Packet<T, PACKET> packet = *(const Packet<T, PACKET>*)(slopes + first);
+#pragma unroll
+            for (int k = first; k < first + PACKET && k < K; ++k)
+#pragma unroll
+                for (int j = 0; j < V; ++j)
+                    gradient[k][j] = fma(packet.at[k - first], x[j], gradient[k][j]);
+        }
+    }
+};
+
+// Stores values(0..COUNT) at `to`, 16 bytes at a time, filling the last packet with zeros.
+template <int COUNT, class T>
+__device__ inline void store_packets(T* to, const T* values) {
+    constexpr int PACKET = 16 / sizeof(T);
+#pragma unroll
+    for (int first = 0; first < COUNT; first += PACKET) {
+        Packet<T, PACKET> packet;
+#pragma unroll
+        for (int c = 0; c < PACKET; ++c) packet.at[c] = first + c < COUNT ? values[first + c] : T(0);
+        *(Packet<T, PACKET>*)(to + first) = packet;
+    }
+}

@@ -1,0 +1,111 @@
+// A sparse matrix times a dense one: out[s] = Σ values[e]·D[indices[e]] over the entries e of
+// segment s, which are offsets[s] ≤ e < offsets[s + 1]. It gives
+//   sparse scores         a segment is a row of X, and D is W, feature-major;
+//   the sparse adjoint    a segment is a column of X, and D is the slopes;
+//   the hinge's gradient  a segment is a class, and D is X.
+//
+// A team of column_lanes × entry_lanes threads, within a warp, takes one segment and
+// column_lanes·WIDTH columns. So that a frequent feature or class does not hold up the card, the
+// entries are also cut at every multiple of `piece` (0 for never). A first launch, with `pieces`
+// set, sums from each cut to the end of its piece or segment. The second adds those to each
+// segment's own head. The order is fixed and there are no atomics.
+#include "numbers.cuh"
+
+// The last segment that starts at or before `entry`.
+template <class Index>
+__device__ inline Size segment_of(const Index* offsets, Size segments, Size entry) {
+    Size low = 0, high = segments;
+    while (high - low > 1) {
+        const Size middle = (low + high) / 2;
+        if (offsets[middle] <= entry) low = middle;
+        else high = middle;
+    }
+    return low;
+}
+
+// Adds term(e) for e = first, first + step, ... below last. A term is a factor and a row of values.
+template <class Stored, class T, int WIDTH, class Factor, class Source>
+__device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], Size first, Size last, int step,
+                                 Factor factor, Source source) {
+    constexpr int BATCH = 4;  // independent gathers in flight
+    for (; first < last; first += BATCH * step) {
+        T factors[BATCH];
+        Packet<Stored, WIDTH> packets[BATCH];
+#pragma unroll
+        for (int j = 0; j < BATCH; ++j) {
+            // Past the end the batch's first term is loaded again, as a branch would serialise.
+            const Size e = first + j * step;
+            factors[j] = e < last ? factor(e) : T(0);
+            packets[j] = *(const Packet<Stored, WIDTH>*)source(e < last ? e : first);
+        }
+#pragma unroll
+        for (int c = 0; c < WIDTH; ++c) {
+            T batch = 0;
+#pragma unroll
+            for (int j = 0; j < BATCH; ++j) batch += factors[j] * T(widen(packets[j].at[c]));
+            sums[c].add(batch);
+        }
+    }
+}
+
+// With `places`, segment s is added to out[places[s]]; without, it is written to out[s].
+template <class Index, class Value, class Stored, class T, int WIDTH>
+__global__ void __launch_bounds__(256)
+segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __restrict__ indices,
+             const Value* __restrict__ values, Size squared, const Stored* __restrict__ D,
+             Size stride, Size columns, Size column_lanes, Size entry_lanes, Size piece,
+             Size pieces, T* partials, const Index* __restrict__ places, T* out) {
+    const int width = (int)column_lanes, depth = (int)entry_lanes, team = width * depth;
+    const int entry_lane = threadIdx.x % team / width;
+    const Size item = (Size)blockIdx.x * (blockDim.x / team) + threadIdx.x / team;
+    const Size items = pieces ? pieces : segments;
+
+    Size first = 0, last = 0, first_piece = 0, last_piece = 0;
+    if (item < items && pieces) {
+        const Size cut = item * piece, segment = segment_of(offsets, segments, cut);
+        first = cut;
+        last = offsets[segment] < cut ? smaller<Size>(offsets[segment + 1], cut + piece) : cut;
+    } else if (item < items) {
+        first = offsets[item];
+        last = offsets[item + 1];
+        if (piece) {
+            const int shift = __popc((unsigned)piece - 1);  // a power of two
+            first_piece = (first >> shift) + 1;
+            last_piece = (last + piece - 1) >> shift;
+            last = smaller(last, first_piece * piece);
+        }
+    }
+
+    const Size tile = width * WIDTH;
+    for (Size start = blockIdx.y * tile; start < columns; start += gridDim.y * tile) {
+        const Size column = start + threadIdx.x % width * WIDTH;
+        RunningSum<T> sums[WIDTH];
+        if (column < columns) {
+            const auto value = [&](Size e) {
+                const T x = T(widen(values[e]));
+                return squared ? x * x : x;
+            };
+            add_terms<Stored>(sums, first + entry_lane, last, depth, value,
+                              [&](Size e) { return D + indices[e] * stride + column; });
+            add_terms<T>(sums, first_piece + entry_lane, last_piece, depth, [](Size) { return T(1); },
+                         [&](Size p) { return partials + p * columns + column; });
+        }
+        Packet<T, WIDTH> result;
+#pragma unroll
+        for (int c = 0; c < WIDTH; ++c) {
+            result.at[c] = sums[c].total;
+            for (int distance = width; distance < team; distance *= 2)
+                result.at[c] += __shfl_xor_sync(WHOLE_WARP, result.at[c], distance);
+        }
+        if (item >= items || column >= columns || entry_lane) continue;
+        const bool adds = places && !pieces;
+        T* row = (pieces ? partials : out) + (adds ? places[item] : item) * columns;
+        Packet<T, WIDTH>& place = *(Packet<T, WIDTH>*)(row + column);
+        if (adds) {
+            const Packet<T, WIDTH> before = place;
+#pragma unroll
+            for (int c = 0; c < WIDTH; ++c) result.at[c] += before.at[c];
+        }
+        place = result;
+    }
+}

@@ -1,0 +1,138 @@
+"""The emulated twin of `gpulin.backends.cuda.device.Device`."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import numpy as np
+import scipy.linalg
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from gpulin.backends.cuda.plan.limits import Limits
+from gpulin.backends.cuda.sources import source_of
+from tests.emulator.arrays import DeviceArray, count_wait, traffic, unwrap
+from tests.emulator.compiler import Kernel, KernelFault
+from tests.emulator.namespace import XP
+
+LIMITS = Limits(capability=(9, 0), multiprocessors=1, threads=2048, shared_bytes=232448)
+"""One multiprocessor of an H100."""
+
+
+@cache
+def _kernel(file, expression, guarded):
+    return Kernel(source_of(file), expression, guarded)
+
+
+class DeviceCsr:
+    """As much of CuPy's csr_matrix as the backend and its callers use."""
+
+    format, ndim = "csr", 2
+
+    def __init__(self, matrix):
+        matrix = matrix.tocsr()
+        self.shape, self.dtype, self.nnz = matrix.shape, matrix.dtype, matrix.nnz
+        self.data, self.indices, self.indptr = map(
+            XP.asarray, (matrix.data, matrix.indices, matrix.indptr)
+        )
+
+    def tocsr(self, copy=False):
+        return self
+
+
+class EmulatedDevice:
+    """A test may set
+
+    limits    through `limit(...)`: small ones reach the large-shape paths cheaply;
+    free      what `free_bytes` reports;
+    guarded   to check every access for bounds, alignment and races in shared memory;
+    reverse   to run blocks, warps and lanes in reverse order;
+
+    and read `launches`, the kernels launched so far, and `waits`.
+    """
+
+    xp = XP
+    number = 0
+
+    def __init__(self):
+        self.limits, self.free = LIMITS, 16 << 30
+        self.guarded = self.reverse = False
+        self.launches = []
+
+    def limit(self, **limits):
+        self.limits = self.limits._replace(**limits)
+
+    @property
+    def waits(self):
+        """How often this thread has waited for the card, since it started."""
+        return getattr(traffic, "waits", 0)
+
+    def describe(self):
+        return {"card": "emulator", "architecture": "sm_{}{}".format(*self.limits.capability)}
+
+    def launch(self, launch, *arguments):
+        x, y = (*launch.blocks, 1)[:2]
+        if not (0 < x < 2**31 and 0 < y < 2**16 and launch.threads in range(32, 1025, 32)):
+            raise KernelFault(f"an impossible grid: {launch}")
+        if launch.shared_bytes > self.limits.shared_bytes:
+            raise KernelFault(f"too much shared memory: {launch}")
+        self.launches.append(launch)
+        kernel = _kernel(launch.file, launch.kernel, self.guarded)
+        kernel(launch.blocks, launch.threads, launch.shared_bytes, arguments, self.reverse)
+
+    def gemm(self, sizes, a, b, c, scale, accumulate):
+        m, n, k, batches = sizes
+        out = _column_major(c, m, n, batches)
+        if a.array.dtype != b.array.dtype or out.dtype != np.result_type(a.array.dtype, np.float32):
+            raise KernelFault("cuBLAS has no product of these types")
+        A, B = (
+            x.astype(out.dtype, copy=False)
+            for x in (_column_major(a, m, k, batches), _column_major(b, k, n, batches))
+        )
+        with np.errstate(all="ignore"):
+            product = A @ B if scale is None else (A @ B) * unwrap(scale)
+            out[...] = out + product if accumulate else product
+
+    def cholesky(self, A):
+        count_wait()
+        factor = scipy.linalg.cho_factor(unwrap(A), lower=True, check_finite=False)
+        return lambda v: DeviceArray(scipy.linalg.cho_solve(factor, unwrap(v), check_finite=False))
+
+    def pinned(self, size):
+        return np.empty(size, np.uint8)
+
+    def send(self, staged, to):
+        def wait():  # as late as a card could copy, so that a buffer reused too early shows
+            count_wait()
+            to.host[...] = staged
+
+        return wait
+
+    def adopt(self, array):
+        assert isinstance(array, DeviceArray)
+        return array
+
+    def like(self, result, original):
+        return result
+
+    def hosting(self, array):
+        return nullcontext()
+
+    def free_bytes(self):
+        return self.free
+
+
+def _column_major(operand, rows, columns, batches):
+    """The batch of rows×columns matrices that cuBLAS would see at this address."""
+    array = operand.array.host
+    stored = (columns, rows) if operand.transposed else (rows, columns)
+    if not (min(stored) > 0 and max(stored) < 2**31 and stored[0] <= operand.leading < 2**31):
+        raise KernelFault(f"cuBLAS would refuse {stored} with leading dimension {operand.leading}")
+    strides = array.itemsize * np.array([operand.batch_stride, 1, operand.leading])
+    # Viewed as integers, since `as_strided` cannot carry bfloat16.
+    view = as_strided(array.view(f"u{array.itemsize}"), (batches, *stored), strides).view(
+        array.dtype
+    )
+    (first, last), (begin, end) = byte_bounds(view), byte_bounds(array)
+    if first < begin or last > end:
+        raise KernelFault("cuBLAS would go out of bounds")
+    return view.mT if operand.transposed else view
