@@ -107,17 +107,17 @@ struct RegisterRow : Weighing<T> {
     }
 };
 
-template <class Row, class F>
-__device__ inline auto row_sum(const Row& row, F term) {
-    typename Row::Real total = 0;
-    row.read([&](int k, auto s) { total += term(k, s); });
+template <class Row, class F, class T = typename Row::Real>
+__device__ inline T row_sum(const Row& row, F term) {
+    T total = 0;
+    row.read([&](int k, T s) { total += term(k, s); });
     return team_sum(row.team, total);
 }
 
-template <class Row, class F>
-__device__ inline auto row_max(const Row& row, F term) {
-    auto top = -infinity<typename Row::Real>();
-    row.read([&](int k, auto s) { top = larger(top, term(k, s)); });
+template <class Row, class F, class T = typename Row::Real>
+__device__ inline T row_max(const Row& row, F term) {
+    T top = -infinity<T>();
+    row.read([&](int k, T s) { top = larger(top, term(k, s)); });
     return team_max(row.team, top);
 }
 
