@@ -14,12 +14,13 @@ __device__ inline double sum_column(const T* A, Size stride, Size first, Size la
     const int depth = SUM_THREADS / lanes;
     double total = 0;
     for (Size row = first + threadIdx.x / lanes; live && row < last; row += BATCH * depth) {
-        T terms[BATCH], batch = 0;
+        T terms[BATCH];
+        decltype(widen(T{})) batch = 0;
 #pragma unroll
         for (int j = 0; j < BATCH; ++j)
-            terms[j] = row + j * depth < last ? A[(row + j * depth) * stride + column] : T(0);
+            terms[j] = row + j * depth < last ? A[(row + j * depth) * stride + column] : T{};
 #pragma unroll
-        for (int j = 0; j < BATCH; ++j) batch += terms[j];
+        for (int j = 0; j < BATCH; ++j) batch += widen(terms[j]);
         total += batch;
     }
     double* totals = (double*)shared_memory();

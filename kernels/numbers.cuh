@@ -36,6 +36,19 @@ __device__ inline Short narrow(float x) {
     }
 }
 
+// Up or down, with odds that make the mean exact. Rounding to nearest errs the same way on every
+// like slope, such as a flat softmax's 1/K, and that error grows with n where the gradient grows
+// with √n. The odds come from the position alone, so the bits are the same every time.
+template <class Short>
+__device__ inline Short dither(float x, Size row, Size column) {
+    constexpr int DROPPED = same_type<Short, Half> ? 13 : 16;
+    const unsigned noise = (unsigned)row * 0x9e3779b9u + (unsigned)column * 0x6a09e667u;
+    const unsigned bits = (__float_as_uint(x) + (noise >> (32 - DROPPED))) >> DROPPED;
+    if (x != x) return narrow<Short>(x);
+    if constexpr (same_type<Short, Half>) return narrow<Half>(__uint_as_float(bits << DROPPED));
+    else return {(unsigned short)bits};
+}
+
 template <class T> __device__ inline T infinity() { return T(__uint_as_float(0x7f800000u)); }
 template <class T> __device__ inline T not_a_number() { return T(__uint_as_float(0x7fc00000u)); }
 

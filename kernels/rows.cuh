@@ -76,37 +76,6 @@ struct Weighing {
     }
 };
 
-// Classes first, first + LANES, ... in each lane's registers.
-template <class T, int SLOTS, int LANES, int STEP>
-struct RegisterRow : Weighing<T> {
-    static constexpr int lanes = LANES;
-    WarpTeam<LANES, STEP> team;
-    int first, classes;
-    T slots[SLOTS];
-
-    template <class F>
-    __device__ void read(F f) const {
-#pragma unroll
-        for (int j = 0; j < SLOTS; ++j)
-            if (first + j * LANES < classes) f(first + j * LANES, slots[j]);
-    }
-
-    __device__ T at(int wanted) const {
-        T score = 0;
-        read([&](int k, T s) { score = k == wanted ? s : score; });
-        return team_sum(team, score);
-    }
-
-    template <class F>
-    __device__ void write(F f) {
-#pragma unroll
-        for (int j = 0; j < SLOTS; ++j) {
-            const int k = first + j * LANES;
-            slots[j] = k < classes ? this->weighed(f(k, slots[j]), slots[j]) : T(0);
-        }
-    }
-};
-
 template <class Row, class F, class T = typename Row::Real>
 __device__ inline T row_sum(const Row& row, F term) {
     T total = 0;

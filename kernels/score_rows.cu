@@ -1,30 +1,36 @@
 // Scores to slopes, a row at a time: values[i] = wᵢ·loss(S[i] + bias), out[i] = wᵢ·slope.
 //
-// S and out are n×K with rows `stride` apart, and may be one array. A block copies its rows into
-// shared memory, the loss makes its passes there, and each score is read from and each slope
-// written to device memory once. TEAM threads share a row:
+// S is n×K with rows `stride` apart. If `second` is not 0, a score is the sum of two terms, that far
+// apart. A block copies its rows into shared memory, the loss makes its passes there, and each score
+// is read from and each slope written to device memory once. TEAM threads share a row:
 //   1        short rows. Slopes go back through shared memory, so that the stores are coalesced;
 //   32       a warp a row;
 //   larger   the whole block. Past `held` classes the row does not fit, and its tail is read in
 //            place on each pass, from L2 after the first.
-// With INDEX nothing is written to out: indices[i] is the class of positive slope, or -1 if there
-// is none or the row is bad. That is the hinge's rival, or with BestClass the prediction.
+// What is written depends on Out:
+//   T        the slopes, laid out as S is. out may be S;
+//   BFloat   the slopes for a tensor-core product, with rows `out_stride` apart: a low part and,
+//            `out_second` further on, a high part, or if that is 0 one dithered part;
+//   Size     out[i] is the class of positive slope, or -1 if there is none or the row is bad. That
+//            is the hinge's rival, or with BestClass the prediction.
 #include "losses.cuh"
 #include "spans.cuh"
 
 template <int TEAM, bool IN_WARP = (TEAM <= 32)> struct TeamOf : WarpTeam<TEAM> {};
 template <int TEAM> struct TeamOf<TEAM, false> : BlockTeam<TEAM> {};
 
-template <class T, int TEAM, bool INDEX>
+// `Store` takes (k, slope, weighted slope).
+template <class T, int TEAM, class Store>
 struct StagedRow : Weighing<T> {
     TeamOf<TEAM> team;
+    Store store;
     const T* staged;  // the first `held` scores, bias included
     const T* source;
     const T* bias;
-    T* slopes;
     int lane, twist, classes;
     int held;  // 0 for a team past the last row, which only keeps its warp company
-    int positive = -1;
+
+    __device__ explicit StagedRow(Store store) : store(store) {}
 
     __device__ T unstaged(int k) const { return bias ? source[k] + bias[k] : source[k]; }
 
@@ -36,42 +42,67 @@ struct StagedRow : Weighing<T> {
 
     template <class F>
     __device__ void read(F f) const {
-        if constexpr (TEAM > 32) {
-            // Loads come in batches, as a store to a row that aliases them would hold each back.
+        if constexpr (TEAM == 1024) {
+            // Loads come in batches, as a store that may alias them would hold each one back.
             constexpr int BATCH = 32 / sizeof(T);
-            for (int first = held + lane; first < classes; first += BATCH * TEAM) {
+            int k = held + lane;
+            for (; k + (BATCH - 1) * TEAM < classes; k += BATCH * TEAM) {
                 T scores[BATCH];
 #pragma unroll
-                for (int j = 0; j < BATCH; ++j)
-                    scores[j] = first + j * TEAM < classes ? unstaged(first + j * TEAM) : T(0);
+                for (int j = 0; j < BATCH; ++j) scores[j] = unstaged(k + j * TEAM);
 #pragma unroll
-                for (int j = 0; j < BATCH; ++j)
-                    if (first + j * TEAM < classes) f(first + j * TEAM, scores[j]);
+                for (int j = 0; j < BATCH; ++j) f(k + j * TEAM, scores[j]);
             }
+#pragma unroll 1
+            for (; k < classes; k += TEAM) f(k, unstaged(k));
         }
         read_staged(f);
     }
 
-    __device__ T at(int k) const { return TEAM <= 32 || k < held ? staged[k] : unstaged(k); }
+    // In place, another thread will overwrite the tail: a loss reduces between this and `write`.
+    __device__ T at(int k) const { return TEAM < 1024 || k < held ? staged[k] : unstaged(k); }
 
     template <class F>
     __device__ void write(F f) {
         read([&](int k, T score) {
-            const T slope = f(k, score), weighted = this->weighed(slope, score);
-            if constexpr (INDEX) positive = slope > 0 ? k : positive;
-            else slopes[k] = weighted;
+            const T slope = f(k, score);
+            store(k, slope, this->weighed(slope, score));
         });
     }
 };
 
-template <class Loss, class T, int TEAM, bool INDEX>
+template <class T, class Out>
+__device__ inline void store_slope(Out* row, int second, Size i, int k, T slope) {
+    if constexpr (same_type<Out, T>) {
+        row[k] = slope;
+    } else if (second) {
+        const Out high = narrow<Out>(slope);
+        row[k] = narrow<Out>(slope - widen(high));
+        row[k + second] = high;
+    } else {
+        row[k] = dither<Out>(slope, i, k);
+    }
+}
+
+// Rows a multiple of 2ᵐ apart share banks, unless neighbouring threads take their classes in
+// different orders. XOR with this permutes each run of 2ᵐ.
+template <class T>
+__device__ inline int twist_of(int classes, int pitch) {
+    constexpr int BANKS = 128 / sizeof(T);
+    const int multiple = classes | pitch | BANKS;
+    return threadIdx.x % BANKS * (multiple & -multiple) / BANKS;
+}
+
+template <class Loss, class T, class Out, int TEAM>
 __global__ void __launch_bounds__(TEAM < 256 ? 256 : TEAM)
-score_rows(const T* S, Size stride, Size n, Size K, Size held, const T* bias, Targets<T> targets,
-           T* out, T* values, Size* indices) {
+score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, const T* bias,
+           Targets<T> targets, T* values, Out* out, Size out_stride, Size out_second) {
+    constexpr bool CHOOSES = same_type<Out, Size>;
     const int classes = (int)K, pitch = (int)stride, teams = blockDim.x / TEAM;
     const int thread = threadIdx.x, threads = blockDim.x, team = thread / TEAM;
     const Size first = (Size)blockIdx.x * teams;
-    const int rows = (int)smaller<Size>(teams, n - first), count = (rows - 1) * pitch + (int)held;
+    const int rows = (int)smaller<Size>(teams, n - first);
+    const int count = (rows - 1) * pitch + (int)(second + held);
     const bool live = team < rows;
     const Size i = first + (live ? team : 0);
 
@@ -85,41 +116,49 @@ score_rows(const T* S, Size stride, Size n, Size K, Size held, const T* bias, Ta
     }
     commit_copies();
     Example<T> example = example_of<Loss>(targets, i, Label<T>(targets, i), classes);
-    if (tables) example.table = tables + (live ? team : 0) * classes;
+    if constexpr (TEAM == 1) example.table = tables + (live ? team : 0) * classes;
     await_copies<0>();
     __syncthreads();
 
     T* staged = tile + team * pitch;
-    StagedRow<T, TEAM, INDEX> row;
+    int chosen = -1;
+    const auto store = [&](int k, T slope, T weighted) {
+        if constexpr (CHOOSES) chosen = slope > 0 ? k : chosen;
+        else if constexpr (TEAM == 1) staged[k] = weighted;
+        else store_slope(out + i * out_stride, (int)out_second, i, k, weighted);
+    };
+    StagedRow<T, TEAM, decltype(store)> row(store);
     row.staged = staged;
     row.source = S + i * stride;
     row.bias = bias;
-    row.slopes = TEAM == 1 ? staged : out + i * stride;
     row.lane = thread % TEAM;
-    row.held = live ? (int)held : 0;
+    row.twist = TEAM == 1 ? twist_of<T>(classes, pitch) : 0;
     row.classes = classes;
-    row.twist = 0;
-    if constexpr (TEAM == 1) {
-        // Rows a multiple of 2ᵐ apart share banks, unless neighbours take their classes in
-        // different orders: XOR permutes each run of 2ᵐ.
-        constexpr int BANKS = 128 / sizeof(T);
-        const int multiple = classes | pitch | BANKS;
-        row.twist = thread % BANKS * (multiple & -multiple) / BANKS;
-    }
-    if (bias) {
-        row.read_staged([&](int k, T score) { staged[k] = score + bias[k]; });
+    row.held = live ? (int)held : 0;
+    if (bias || second) {
+        row.read_staged([&](int k, T score) {
+            staged[k] = score + (second ? staged[k + (int)second] : 0) + (bias ? __ldg(bias + k) : 0);
+        });
         if constexpr (TEAM > 1) __syncthreads();  // at() reads another thread's score
     }
 
     const T value = weighted_loss<Loss>(row, example);
-    const int positive = INDEX ? team_max(row.team, row.positive) : -1;
+    if constexpr (CHOOSES) chosen = team_max(row.team, chosen);
     if (live && row.lane == 0) {
         if (values) values[i] = value;
-        if constexpr (INDEX) indices[i] = value == value ? positive : -1;
+        if constexpr (CHOOSES) out[i] = value == value ? chosen : -1;
     }
-    if constexpr (TEAM == 1 && !INDEX) {
+    if constexpr (TEAM == 1 && !CHOOSES) {
         __syncthreads();
+        out += first * out_stride;
+        if constexpr (same_type<Out, T>) {
 #pragma unroll 4
-        for (int j = thread; j < count; j += threads) out[first * stride + j] = tile[j];
+            for (int j = thread; j < count; j += threads) out[j] = tile[j];
+        } else {
+            for (int r = thread / 32; r < rows; r += threads / 32)
+#pragma unroll 1
+                for (int k = thread % 32; k < classes; k += 32)
+                    store_slope(out + r * out_stride, (int)out_second, first + r, k, tile[r * pitch + k]);
+        }
     }
 }

@@ -30,3 +30,23 @@ __device__ inline T* copy_span(char* room, const T* source, int count, int threa
     if (tail + thread < count) copy_value_async(span + tail + thread, source + tail + thread);
     return span;
 }
+
+// Packets [0, COUNT) of BYTES each, shared among THREADS threads, with every offset an immediate.
+template <int BYTES, int COUNT, int THREADS>
+__device__ inline void copy_packets(void* to, const void* from, int thread) {
+    char* own_to = (char*)to + thread * BYTES;
+    const char* own_from = (const char*)from + thread * BYTES;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += THREADS)
+        if (i + THREADS <= COUNT || i + thread < COUNT)
+            copy_async<BYTES>(own_to + i * BYTES, own_from + i * BYTES);
+}
+
+// As `copy_span`, for a length known when compiling.
+template <int COUNT, int THREADS, class T>
+__device__ inline void copy_whole_span(char* room, const T* source, int thread) {
+    if (COUNT * sizeof(T) % 16 == 0 && (Size)source % 16 == 0)
+        copy_packets<16, COUNT * sizeof(T) / 16, THREADS>(room, source, thread);
+    else
+        copy_span(room, source, COUNT, thread, THREADS);
+}

@@ -1,9 +1,9 @@
 // A matrix as 16-bit parts for cuBLAS's tensor-core products: high = round(x), low = round(x - high).
 //
 // A is rows×columns. out is padded_rows × parts × padded_columns, padded with zeros to multiples of
-// 8; part p is the low one if bit p of `lows` is set. float16's range is narrow, so its values are
-// first scaled by a power of two, which comes from `largest_magnitude` and is undone by `unscale`.
-// A thread takes 8 adjacent columns.
+// 8; part p is the low one if bit p of `lows` is set. A lone part is dithered. float16's range is
+// narrow, so its values are first scaled by a power of two, which comes from `largest_magnitude`
+// and is undone by `unscale`. A thread takes 8 adjacent columns.
 #include "teams.cuh"
 
 // Columns [column, column + 8) of a row, with zeros past its end.
@@ -52,7 +52,7 @@ split_values(const Stored* __restrict__ A, Size stride, Size rows, Size columns,
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
         const float x = widen(packet.at[c]) * scale;
-        high.at[c] = narrow<Short>(x);
+        high.at[c] = parts == 1 ? dither<Short>(x, row, column + c) : narrow<Short>(x);
         low.at[c] = narrow<Short>(x - widen(high.at[c]));
     }
     for (int part = 0; part < parts; ++part) {

@@ -1,60 +1,56 @@
 // Loss, dW and db for up to 128 classes on tensor cores (sm_80), reading X once.
 //
-// X is n×d with rows `stride` apart, W is K×d. A block of 8 warps streams tiles of 16 rows through
+// X is n×D with rows `stride` apart, W is K×D. A block of 8 warps streams tiles of 16 rows through
 // a ring of STAGES rooms. Its warps form a grid, FEATURE_WARPS by 8 / FEATURE_WARPS, and each owns
 // FT×CT blocks of 16 features by 8 classes: of dWᵀ as mma accumulators, and of W as packed words,
 // half of which stay in shared memory if PARKED. For each tile
 //   1. every warp scores its features, and leaves the partial scores in shared memory;
 //   2. 16 lanes a row add those up, evaluate the loss and leave the slopes there;
 //   3. every warp adds Xᵀ·slopes to its blocks of dWᵀ.
-// A block owns one row of `gradients` (K·d + K: dW, then db) and of `values`, which `finish_pass`
+// A block owns one row of `gradients` (K·D + K: dW, then db) and of `values`, which `finish_pass`
 // sums. The layout of shared memory is mirrored in plan/tensor_one_read.py.
 #include "fragments.cuh"
 #include "losses.cuh"
 #include "passes.cuh"
+#include "spans.cuh"
 
-template <class Loss, class Stored, int FEATURE_WARPS, int FT, int CT, bool PARKED, int COPY_BYTES,
-          int STAGES, int BLOCKS>
+template <class Loss, class Stored, int K, int D, int FEATURE_WARPS, int FT, int CT, bool PARKED,
+          int COPY_BYTES, int STAGES, int BLOCKS>
 __global__ void __launch_bounds__(256, BLOCKS)
-tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classes, const float* W,
-                Size class_stride, Size feature_stride, const float* b, Targets<float> targets,
-                Size flush_every, float* gradients, double* values) {
+tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class_stride,
+                Size feature_stride, const float* b, Targets<float> targets, Size flush_every,
+                float* gradients, double* values) {
     static_assert(STAGES >= 3, "the tiles in use, next in use and on their way need a room each");
-    constexpr int CLASSES = 8 / FEATURE_WARPS * CT * 8, SLOTS = (CLASSES + 15) / 16;
+    constexpr int CLASSES = 8 / FEATURE_WARPS * CT * 8, SLOTS = (K + 15) / 16;
     // Each pitch is an odd multiple of 8, which keeps a fragment's rows in different banks.
     constexpr int X_PITCH = FEATURE_WARPS * FT * 16 + 8, SCORE_PITCH = CLASSES | 8, SLOPE_PITCH = 24;
     using Pair = Packet<float, 2>;
     using Parked = Packet<unsigned, 2>;
 
-    const int d = (int)features, K = (int)classes, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int g = lane / 4, t = lane % 4, own = threadIdx.x / 16, part = threadIdx.x % 16;
-    const int first_feature = warp % FEATURE_WARPS * FT * 16, first_class = warp / FEATURE_WARPS * CT * 8;
+    const int first_feature = warp % FEATURE_WARPS * FT * 16;
+    const int first_class = FEATURE_WARPS < 8 ? warp / FEATURE_WARPS * CT * 8 : 0;
 
     float* bias = (float*)(shared_memory() + BLOCK_TEAM_BYTES);
-    float* slopes = bias + SLOTS * 16;                    // class by row
-    float* exchange = slopes + SLOTS * 16 * SLOPE_PITCH;  // feature warp by row by class
+    float* slopes = bias + SLOTS * 16;                 // class by row
+    float* exchange = slopes + CLASSES * SLOPE_PITCH;  // feature warp by row by class
     Parked* parked = (Parked*)(exchange + FEATURE_WARPS * 16 * SCORE_PITCH);
     Stored* rooms = (Stored*)(parked + (PARKED ? FT * CT * 256 : 0));
 
-    const Size leap = gridDim.x * 16LL;
-    Size first = blockIdx.x * 16LL;
+    const int leap = gridDim.x * 16;
+    Size first = blockIdx.x * 16;
     const int tiles = (int)((n - first + leap - 1) / leap);
 
-    const auto fetch = [&](Size row, int stage, bool wanted) {
-        constexpr int PACKET = COPY_BYTES / sizeof(Stored);
+    const auto fetch = [&](Size row, int stage) {
+        constexpr int PACKETS = D * sizeof(Stored) / COPY_BYTES;
         Stored* to = rooms + (stage * 16 + own) * X_PITCH;
-        const Stored* from = X + (row + own) * stride;
-        if (wanted && row + own < n) {
-#pragma unroll 4
-            for (int i = part * PACKET; i < d; i += 16 * PACKET) copy_async<COPY_BYTES>(to + i, from + i);
-        } else if (wanted) {
-            for (int i = part; i < d; i += 16) to[i] = Stored{};  // 0 times stale memory could be NaN
-        }
+        if (row + own < n) copy_packets<COPY_BYTES, PACKETS, 16>(to, X + (row + own) * stride, part);
         commit_copies();
     };
-    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(first + stage * leap, stage, stage < tiles);
-    for (int stage = 0; stage < STAGES; ++stage)
-        for (int i = d + part; i < X_PITCH; i += 16) rooms[(stage * 16 + own) * X_PITCH + i] = Stored{};
+    clear_shared(rooms, STAGES * 16 * X_PITCH * sizeof(Stored));
+#pragma unroll 1
+    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(first + stage * leap, stage);
 
     Words weights[FT][CT];
 #pragma unroll
@@ -63,7 +59,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
         for (int c = 0; c < CT; ++c) {
             const auto weight = [&](int offset) {
                 const int k = first_class + c * 8 + g, j = first_feature + f * 16 + 2 * t + offset;
-                return k < K && j < d ? W[k * class_stride + j * feature_stride] : 0.0f;
+                return k < K && j < D ? W[k * class_stride + j * feature_stride] : 0.0f;
             };
             const Words words = Fragment<Stored>::pack(weight(0), weight(1), weight(8), weight(9));
             weights[f][c] = words;
@@ -72,7 +68,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
     if (threadIdx.x < SLOTS * 16) bias[threadIdx.x] = b && threadIdx.x < K ? b[threadIdx.x] : 0.0f;
     Label<float> label(targets, smaller(first + own, n - 1));
     double value = 0;
-    float* sums = gradients + blockIdx.x * (Size)(K * d + K);
+    float* sums = gradients + blockIdx.x * (Size)(K * D + K);
     await_copies<STAGES - 2>();
     __syncthreads();
 
@@ -105,16 +101,14 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
             }
             // The scores are there, and no warp still reads the previous tile or its slopes.
             __syncthreads();
-            fetch(first + (STAGES - 1) * leap, (stage ? stage : STAGES) - 1, tile + STAGES - 1 < tiles);
+            fetch(first + (STAGES - 1) * leap, (stage ? stage : STAGES) - 1);
 
-            RegisterRow<float, SLOTS, 16, 1> row;
-            row.first = part;
-            row.classes = K;
+            RegisterRow<float, K, 16, 1> row(part);
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
                 const int k = part + j * 16;
                 row.slots[j] = bias[k];
-                if (k < K)
+                if (row.holds(j))
 #pragma unroll
                     for (int w = 0; w < FEATURE_WARPS; ++w)
                         row.slots[j] += exchange[(w * 16 + own) * SCORE_PITCH + k];
@@ -123,9 +117,10 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
                 bias_gradient[j] += row.slots[j];
-                slopes[(part + j * 16) * SLOPE_PITCH + own] = row.slots[j];
+                if (row.holds(j)) slopes[(part + j * 16) * SLOPE_PITCH + own] = row.slots[j];
             }
             // The slopes are there, the next tile has landed, and the scores may be overwritten.
+            // Slopes past K are never written; they reach only columns of dWᵀ that are dropped.
             await_copies<STAGES - 2>();
             __syncthreads();
 
@@ -154,7 +149,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
                 for (int e = 0; e < 4; ++e) {
                     const int k = first_class + c * 8 + 2 * t + e % 2;
                     const int j = first_feature + f * 16 + g + e / 2 * 8;
-                    if (k < K && j < d) deposit(sums + k * d + j, gradient[f][c][e], adds);
+                    if (k < K && j < D) deposit(sums + k * D + j, gradient[f][c][e], adds);
                 }
         // db is summed over the 16 rows through `exchange`, which is idle between tiles.
 #pragma unroll
@@ -164,7 +159,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, Size features, Size classe
         if (threadIdx.x < K) {
             float sum = 0;
             for (int r = 0; r < 16; ++r) sum += exchange[r * SCORE_PITCH + threadIdx.x];
-            deposit(sums + K * d + threadIdx.x, sum, adds);
+            deposit(sums + K * D + threadIdx.x, sum, adds);
         }
         __syncthreads();
     }

@@ -11,7 +11,9 @@ struct Softmax {
         const T top = row_max(row, [](int, T s) { return s; });
         const T own = row.at(y) - top, own_term = exponential(own);
         // The rivals are summed apart: beside the true class's 1, a tiny loss would round to 0.
-        const auto rival_term = [&](int k, T s) { return k == y ? T(0) : exponential(s - top); };
+        const auto rival_term = [&](int k, T s) {
+            return exponential((k == y ? -infinity<T>() : s) - top);
+        };
         const T rivals = row_sum(row, rival_term);
         const T share = reciprocal(rivals + own_term);
         row.write([&](int k, T s) { return (k == y ? -rivals : rival_term(k, s)) * share; });

@@ -33,6 +33,7 @@ inline double log(double x) { return __builtin_log(x); }
 inline float log1p(float x) { return __builtin_log1pf(x); }
 inline double log1p(double x) { return __builtin_log1p(x); }
 
+template <class T> inline T __ldg(const T* global) { return *global; }
 template <class T> inline void atomicAdd(T* sum, T term) { *sum += term; }
 inline void atomicMax(unsigned* top, unsigned value) { *top = value > *top ? value : *top; }
 

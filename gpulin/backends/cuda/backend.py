@@ -67,9 +67,7 @@ class CudaBackend:
         if not (S.flags.c_contiguous and out.flags.c_contiguous):
             S = slopes = S.copy(order="C")
         name = type(loss).__name__
-        launch.score_rows(
-            self.device, name, loss.parameter, S, None, targets, values=values, out=slopes
-        )
+        launch.score_rows(self.device, name, loss.parameter, S, None, targets, values, slopes)
         if slopes is not out:
             out[...] = slopes
         return values

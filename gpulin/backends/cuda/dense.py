@@ -28,8 +28,8 @@ class DenseMatrix(ChunkedMatrix):
         self.stored: int = X.size
 
     def _products(self, outputs: int, dtype: np.dtype, squared: bool = False) -> Products:
-        limits, d = self.device.limits, self.shape[1]
-        parts = recipe(limits, self.dtype, dtype, d, outputs, tensor_cores_wanted())
+        limits = self.device.limits
+        parts = recipe(limits, self.dtype, dtype, *self.shape, outputs, tensor_cores_wanted())
         if parts is None or squared:
             return PlainProducts(self.device, self.X, outputs, dtype, squared)
         return SplitProducts(self.device, self.X, outputs, parts)
@@ -47,9 +47,9 @@ class DenseMatrix(ChunkedMatrix):
         if tensor_cores_wanted() and X.itemsize <= W.itemsize == 4:
             plan = tensor_one_read(limits, name, X.dtype, d, K, launch.alignment(X))
             if plan:
-                return self._read_once(plan, W, X, launch.row_stride(X), n, d, K, *model)
+                return self._read_once(plan, W, X, launch.row_stride(X), n, *model)
         if X.flags.c_contiguous and (plan := one_read(limits, name, X.dtype, W.dtype, d, K)):
-            return self._read_once(plan, W, X, n, d, *model, plan.room_bytes)
+            return self._read_once(plan, W, X, n, *model)
         if isinstance(loss, Hinge | Perceptron) and gathers_hinge(limits, n, d, K, X.dtype):
             return self._gather_violators(name, targets, W, b)
         return super()._pass(loss, targets, W, b, head)

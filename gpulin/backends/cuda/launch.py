@@ -59,6 +59,14 @@ def packed(targets: Targets | None, parameter: float) -> np.ndarray:
     return np.array([(*addresses, targets.y.itemsize, targets.cost_by_row, parameter)], TARGETS)
 
 
+def _layout(A: Array) -> tuple[int, int]:
+    """In values: between rows, and between the two parts of a row, or 0 if it has one."""
+    if A.ndim < 3:
+        return (row_stride(A) if A.ndim == 2 else 1), 0
+    second = A.strides[1] // A.itemsize if A.shape[1] > 1 else 0
+    return (A.strides[0] // A.itemsize if len(A) > 1 else second + A.shape[2]), second
+
+
 def score_rows(
     device: Device,
     loss: str,
@@ -66,17 +74,19 @@ def score_rows(
     S: Array,
     bias: Array | None,
     targets: Targets | None,
-    *,
-    values: Array | None = None,
-    out: Array | None = None,
-    indices: Array | None = None,
+    values: Array | None,
+    out: Array,
 ) -> None:
-    """Write weighted slopes to `out`, which has the strides of S, or else classes to `indices`."""
-    n, K = S.shape
-    stride, has_table = row_stride(S), targets is not None and targets.table is not None
-    launch, held = plan.score_rows(device.limits, loss, S.dtype, n, stride, has_table, out is None)
-    inputs = (S, stride, n, K, min(held, K), or_null(bias), packed(targets, parameter))
-    device.launch(launch, *inputs, or_null(out), or_null(values), or_null(indices))
+    """Evaluate a loss on scores S, which are (n, K), or (n, 2, K) terms to be added.
+
+    `out` is for the weighted slopes, either laid out as S is or as (n, parts, K) in bfloat16, or it
+    is (n,) in int64, for each row's class of positive slope.
+    """
+    n, K, (stride, second) = len(S), S.shape[-1], _layout(S)
+    has_table = targets is not None and targets.table is not None
+    launch, held = plan.score_rows(device.limits, loss, S.dtype, out.dtype, n, stride, has_table)
+    inputs = (S, stride, second, n, K, min(held, K), or_null(bias), packed(targets, parameter))
+    device.launch(launch, *inputs, or_null(values), out, *_layout(out))
 
 
 def column_sums(

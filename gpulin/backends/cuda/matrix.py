@@ -25,12 +25,24 @@ class Products(Protocol):
     def chunk(self, rows: slice) -> Any: ...
 
     def outputs(self, chunk: Any) -> Array:
-        """XWᵀ, in fresh memory, with adjacent columns."""
+        """XWᵀ in fresh memory, with adjacent columns: (rows, K), or (rows, 2, K) to be added."""
+
+    def scores_and_room(self, outputs: Array) -> tuple[Array, Array]:
+        """What the row kernel is to read, and where it is to write the slopes."""
+        return outputs, outputs
 
     def add_adjoint(self, chunk: Any, slopes: Array) -> None: ...
 
     def gradient(self) -> Array:
         """The sum of the adjoints, K×d."""
+
+
+def summed(outputs: Array) -> Array:
+    return outputs if outputs.ndim == 2 else outputs[:, 0] + outputs[:, 1]
+
+
+def _rows_of(examples: slice, head: Head) -> slice:
+    return slice(examples.start * head.span, examples.stop * head.span)
 
 
 class ChunkedMatrix:
@@ -53,19 +65,17 @@ class ChunkedMatrix:
     def _prepare(self, W: Array, head: Head, adjoint: bool) -> tuple[Products, list[slice]]:
         products = self._products(len(W), W.dtype)
         products.set_weights(W)
-        head_bytes = 0 if head is PLAIN else W.itemsize * (head.classes(len(W)) + len(W))
+        head_bytes = (
+            0 if head is PLAIN else W.itemsize * (head.classes(len(W)) + head.span * len(W))
+        )
         return products, self._examples(products, head_bytes, head.span, adjoint)
 
-    def _scores(
-        self, products: Products, examples: slice, b: Array | None, head: Head
-    ) -> tuple[Any, Array]:
-        chunk = products.chunk(slice(examples.start * head.span, examples.stop * head.span))
-        outputs = products.outputs(chunk)
+    def _scores(self, outputs: Array, b: Array | None, head: Head) -> Array:
+        """Contiguous and complete, for all but the row kernel, which adds the terms by itself."""
+        outputs = summed(outputs)
         if b is not None:
             outputs += b
-        if head is PLAIN:
-            return chunk, outputs
-        return chunk, self.device.xp.ascontiguousarray(head.scores(outputs))
+        return self.device.xp.ascontiguousarray(head.scores(outputs))
 
     def _bias(self, W: Array, b: Array | None) -> Array | None:
         return None if b is None else self.device.xp.ascontiguousarray(b, W.dtype)
@@ -91,17 +101,20 @@ class ChunkedMatrix:
         products, chunks = self._prepare(W, head, adjoint=True)
         values = device.xp.empty(chunks[-1].stop, W.dtype)
         db = device.xp.empty(len(W), W.dtype)
-        # The row kernel adds the bias for nothing, but only to scores.
-        early, late = (None, b) if head is PLAIN else (b, None)
 
         def add(examples: slice) -> None:  # a function, so that its scratch goes before the next
-            chunk, S = self._scores(products, examples, early, head)
-            part = targets[examples]
-            launch.score_rows(
-                device, name, loss.parameter, S, late, part, values=values[examples], out=S
-            )
-            slopes = S if head is PLAIN else device.xp.ascontiguousarray(head.adjoint(S))
-            launch.column_sums(device, slopes, db, examples.start > 0)
+            chunk = products.chunk(_rows_of(examples, head))
+            S, rest = products.outputs(chunk), (targets[examples], values[examples])
+            if head is PLAIN:
+                S, slopes = products.scores_and_room(S)
+                launch.score_rows(device, name, loss.parameter, S, b, *rest, slopes)
+            else:
+                S = self._scores(S, b, head)
+                launch.score_rows(device, name, loss.parameter, S, None, *rest, S)
+                slopes = device.xp.ascontiguousarray(head.adjoint(S))
+            parts = [slopes] if slopes.ndim == 2 else slopes.swapaxes(0, 1)
+            for number, part in enumerate(parts):
+                launch.column_sums(device, part, db, examples.start + number > 0)
             products.add_adjoint(chunk, slopes)
 
         for examples in chunks:
@@ -115,16 +128,10 @@ class ChunkedMatrix:
         products, chunks = self._prepare(W, PLAIN, adjoint=False)
         choices = self.device.xp.empty(self.shape[0], np.int64)
         for rows in chunks:
-            launch.score_rows(
-                self.device,
-                name,
-                0.0,
-                self._scores(products, rows, None, PLAIN)[1],
-                b,
-                None if targets is None else targets[rows],
-                values=None if values is None else values[rows],
-                indices=choices[rows],
-            )
+            S = products.outputs(products.chunk(rows))
+            rest = [None if whole is None else whole[rows] for whole in (targets, values, choices)]
+            launch.score_rows(self.device, name, 0.0, S, b, *rest)
+            del S
         return choices
 
     def predict(self, W: Array, b: Array | None) -> Array:
@@ -134,10 +141,11 @@ class ChunkedMatrix:
         self, visit: Callable[[slice, Array], T], W: Array, b: Array | None, head: Head = PLAIN
     ) -> list[T]:
         products, chunks = self._prepare(W, head, adjoint=False)
-        contiguous = self.device.xp.ascontiguousarray
-        return [
-            visit(rows, contiguous(self._scores(products, rows, b, head)[1])) for rows in chunks
-        ]
+
+        def scores(examples: slice) -> Array:
+            return self._scores(products.outputs(products.chunk(_rows_of(examples, head))), b, head)
+
+        return [visit(examples, scores(examples)) for examples in chunks]
 
     def adjoint(self, slopes: Array, *, squared: bool = False) -> Array:
         xp = self.device.xp

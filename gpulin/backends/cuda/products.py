@@ -7,12 +7,13 @@ import numpy as np
 from gpulin.backends.cuda import blas
 from gpulin.backends.cuda.device import Device
 from gpulin.backends.cuda.launch import alignment, has_adjacent_columns, or_null, row_stride
+from gpulin.backends.cuda.matrix import Products, summed
 from gpulin.backends.cuda.plan import products as plan
 from gpulin.backends.cuda.plan.limits import round_up
 from gpulin.losses import Array
 
 
-class PlainProducts:
+class PlainProducts(Products):
     """In the dtype of the weights. X is converted a chunk at a time if cuBLAS cannot read it."""
 
     def __init__(self, device: Device, X: Array, K: int, dtype: np.dtype, squared: bool) -> None:
@@ -75,7 +76,7 @@ def split_values(device: Device, A: Array, short: np.dtype, pattern: str, rows: 
     return Parts(out, unscale)
 
 
-class SplitProducts:
+class SplitProducts(Products):
     """16-bit operands and float32 sums. K and d are padded, since cuBLAS is slow at odd sizes."""
 
     def __init__(self, device: Device, X: Array, K: int, recipe: plan.Recipe) -> None:
@@ -84,18 +85,22 @@ class SplitProducts:
         adjacent = has_adjacent_columns(X)
         self.as_it_is = recipe.x == "h" and adjacent and alignment(X) == 16 and blas.is_readable(X)
         x_bytes = 0 if self.as_it_is else 2 * len(recipe.x) + (0 if adjacent else X.itemsize)
-        score_bytes = 4 + max(8 * recipe.stacked, 2 * len(recipe.slopes))
+        score_bytes = 4 + 8 * recipe.stacked + 2 * len(recipe.slopes)
         self.row_bytes = x_bytes * columns + score_bytes * rows
         self.adjoint_rows = plan.adjoint_rows(
             device.limits, 4 * rows * columns * len(recipe.slopes)
         )
         self.total: Array = None
+        self.room: Array = None
 
     def _split(self, A: Array, pattern: str, rows: int) -> Parts:
         return split_values(self.device, A, self.recipe.short, pattern, rows)
 
     def set_weights(self, W: Array) -> None:
         self.W = self._split(W, self.recipe.weights, self.padded[0])
+        if self.recipe.stacked:  # all the low parts, then all the high ones
+            by_part = self.W.array.reshape(self.padded[0], 2, -1).swapaxes(0, 1)
+            self.W = self.W._replace(array=self.device.xp.ascontiguousarray(by_part))
 
     def chunk(self, rows: slice) -> Parts:
         chunk = self.X[rows]
@@ -103,16 +108,24 @@ class SplitProducts:
 
     def outputs(self, chunk: Parts) -> Array:
         rows, inner = chunk.array.shape
-        W = self.W.array.reshape(-1, inner)  # if stacked, each class's parts are adjacent rows
+        W = self.W.array.reshape(-1, inner)
         outputs = self.device.xp.empty((rows, len(W)), np.float32)
         blas.multiply(self.device, chunk.array, W.T, outputs, chunk.joint_scale(self.W))
-        if self.recipe.stacked:
-            flat = outputs.reshape(-1)
-            outputs = (flat[0::2] + flat[1::2]).reshape(rows, -1)
-        return outputs[:, : self.K]
+        return (outputs.reshape(rows, 2, -1) if self.recipe.stacked else outputs)[..., : self.K]
+
+    def scores_and_room(self, outputs: Array) -> tuple[Array, Array]:
+        if self.recipe.short == np.float16:  # its scale needs all the slopes first
+            return (S := summed(outputs)), S
+        # The padding is left as it comes: it reaches only rows of the total that are dropped.
+        shape = (len(outputs), len(self.recipe.slopes), self.padded[0])
+        self.room = self.device.xp.empty(shape, self.recipe.short)
+        return outputs, self.room[..., : self.K]
 
     def add_adjoint(self, chunk: Parts, slopes: Array) -> None:
-        parts = self._split(slopes, self.recipe.slopes, len(slopes))
+        if slopes.ndim == 3:
+            parts, self.room = Parts(self.room.reshape(len(slopes), -1)), None
+        else:
+            parts = self._split(slopes, self.recipe.slopes, len(slopes))
         if "l" in self.recipe.x:  # each row's parts are adjacent rows, in both operands
             left, right = (
                 parts.array.reshape(-1, self.padded[0]),

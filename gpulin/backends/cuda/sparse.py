@@ -98,7 +98,7 @@ def _owners(xp: Any, offsets: Array, entries: int) -> Array:
     return xp.searchsorted(offsets[1:], xp.arange(entries, dtype=offsets.dtype), side="right")
 
 
-class SparseProducts:
+class SparseProducts(Products):
     adjoint_rows = 2**30
 
     def __init__(self, matrix: SparseMatrix, K: int, dtype: np.dtype, squared: bool) -> None:

@@ -29,7 +29,6 @@ class OneRead(NamedTuple):
     tile_rows: int
     sums_per_block: int
     flush_every: int  # tiles
-    room_bytes: int = 0
 
     def launch(self, n: int) -> Launch:
         # Every block loads W and stores a dW, so it should have a few tiles to show for that.
@@ -41,10 +40,15 @@ class Shape(NamedTuple):
     """The kernel's template arguments, under the same names."""
 
     K: int
-    V: int
+    d: int
     lanes: int
     warps: int
     rows: int
+
+    @property
+    def V(self) -> int:
+        """Features a thread."""
+        return ceil_div(self.d, self.lanes * self.warps)
 
     @property
     def block_warps(self) -> int:
@@ -80,7 +84,7 @@ class Shape(NamedTuple):
         """Warp instructions for each row of X."""
         each_row = 2 * self.K * self.V * words + 2 * self.V * (1 + (itemsize == 2)) + self.K / 4
         shuffles = self.rows - 1 + self.share.bit_length() - 1
-        loss = 200 + self.slots * (16 * words + 2 * self.warps)
+        loss = 150 + self.slots * (16 * words + 2 * self.warps)
         each_group = 2 * self.K * words * shuffles + loss
         return (each_row + each_group / self.rows) * self.lanes * self.warps / 32
 
@@ -88,12 +92,12 @@ class Shape(NamedTuple):
 def _shapes(d: int, K: int) -> Iterator[Shape]:
     for lanes, warps in [(8, 1), (16, 1), *((32, warps) for warps in range(1, 17))]:
         for rows in (8, 4, 2) if lanes == 32 else (8,):
-            yield Shape(K, ceil_div(d, lanes * warps), lanes, warps, rows)
+            yield Shape(K, d, lanes, warps, rows)
 
 
-def _room_bytes(shape: Shape, d: int, itemsize: int) -> int:
-    """For one group of rows. The teams of a warp start in different banks."""
-    least = shape.rows * d * itemsize + 16
+def _room_bytes(shape: Shape, itemsize: int) -> int:
+    """For a group of rows and what is read past it. A warp's teams start in different banks."""
+    least = ((shape.rows - 1) * shape.d + shape.V * shape.lanes * shape.warps) * itemsize + 16
     stagger = shape.lanes * itemsize % 128 if shape.lanes < 32 else 0
     return round_up(least - stagger, 128) + stagger
 
@@ -102,7 +106,7 @@ def _chunked_instructions(stored: np.dtype, d: int, K: int) -> float:
     """What a row costs on the chunked path, in the same unit. cuBLAS's tiles are 32 or more wide."""
     x_bytes = d * stored.itemsize
     if stored.itemsize == 2:
-        return (2.4 * x_bytes + 44 * K) * INSTRUCTIONS_PER_BYTE
+        return (2.4 * x_bytes + 28 * K) * INSTRUCTIONS_PER_BYTE
     products = max(2.4 * x_bytes * INSTRUCTIONS_PER_BYTE, 2.5 * x_bytes / 4 * round_up(K, 32) / 32)
     return products + 5 * K * stored.itemsize * INSTRUCTIONS_PER_BYTE
 
@@ -121,7 +125,7 @@ def one_read(
     least = _chunked_instructions(stored if stored.itemsize == 2 == 2 * words else dtype, d, K)
     for shape in _shapes(d, K):
         registers = round_up(shape.registers(words), 8)
-        room = _room_bytes(shape, d, stored.itemsize)
+        room = _room_bytes(shape, stored.itemsize)
         fixed, stage = shape.score_bytes(dtype.itemsize), shape.teams * room
         # Each of a multiprocessor's four schedulers has 512 registers a lane for its warps.
         most_warps = min(4 * (512 // registers), limits.threads // 32, 24)
@@ -141,14 +145,13 @@ def one_read(
                 cost,
                 OneRead(
                     file="one_read.cu",
-                    kernel=instance("one_read", loss, stored, dtype, *shape, stages, blocks),
+                    kernel=instance("one_read", loss, stored, dtype, *shape, room, stages, blocks),
                     threads=32 * shape.block_warps,
                     shared_bytes=fixed + stages * stage,
                     resident_blocks=blocks * limits.multiprocessors,
                     tile_rows=shape.teams * shape.rows,
                     sums_per_block=1 if shape.warps > 1 else 4,
                     flush_every=512 // shape.rows,  # like terms drift by 8e-6 at worst
-                    room_bytes=room,
                 ),
             )
     return best

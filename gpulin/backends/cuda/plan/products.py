@@ -26,15 +26,18 @@ class Recipe(NamedTuple):
 
 
 def recipe(
-    limits: Limits, stored: np.dtype, dtype: np.dtype, d: int, K: int, tensor_cores: bool
+    limits: Limits, stored: np.dtype, dtype: np.dtype, n: int, d: int, K: int, tensor_cores: bool
 ) -> Recipe | None:
     """None for plain products in `dtype`."""
-    if dtype != np.float32 or (stored.name == "bfloat16" and limits.capability < (8, 0)):
+    if dtype != np.float32 or (stored.kind == "V" and limits.capability < (8, 0)):  # bfloat16
         return None
     if stored.itemsize == 2:
-        # Stacking moves 16K more bytes a row, and repeating X 8d. Rounded slopes are within the
-        # bound on the gradient; their low part is kept while the product waits on memory anyway.
-        return Recipe(stored, "h" if 2 * K < d else "hh", "lh", "lh" if K <= 128 else "h")
+        # Stacking has the row kernel read 4K more bytes a row, and hold them. Repeating X moves 6d.
+        stacks = 2 * K < 3 * d and 16 * K < limits.shared_bytes
+        # One dithered part is within the bound once a chunk has rows to average over. Up to
+        # 128 classes the product waits on memory, and the low part comes almost free.
+        dithers = K > 128 and n >= 1024 and limits.scratch_bytes >= 64 * (14 * K + 4 * d)
+        return Recipe(stored, "h" if stacks else "hh", "lh", "h" if dithers else "lh")
     # Plain float32 needs 4dK flops a row, at 17 for each byte that could be moved. Splitting
     # needs a fifth of that time for its products, and moves 26d + 24K more bytes.
     if tensor_cores and stored == np.float32 and 0.8 * 4 * d * K / 17 > 26 * d + 24 * K:

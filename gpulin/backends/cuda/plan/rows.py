@@ -21,7 +21,7 @@ SUM_THREADS = 512  # as in column_sums.cu
 
 @lru_cache(1024)
 def score_rows(
-    limits: Limits, loss: str, dtype: np.dtype, n: int, stride: int, has_table: bool, index: bool
+    limits: Limits, loss: str, dtype: np.dtype, out: np.dtype, n: int, stride: int, has_table: bool
 ) -> tuple[Launch, int]:
     """The launch, and how many scores of a row it can hold in shared memory."""
     row_bytes = stride * dtype.itemsize
@@ -37,7 +37,7 @@ def score_rows(
         team, teams, copies = (256 if 4 * row_bytes <= room else 1024), 1, 1
     held = min(stride, room // dtype.itemsize)
     shared = BLOCK_TEAM_BYTES + copies * round_up(teams * held * dtype.itemsize + 16, 16)
-    kernel = instance("score_rows", loss, dtype, team, index)
+    kernel = instance("score_rows", loss, dtype, out, team)
     return Launch("score_rows.cu", kernel, (ceil_div(n, teams),), team * teams, shared), held
 
 

@@ -33,18 +33,18 @@ def tensor_one_read(
 
     # A block of 16×8 takes four registers for dW and four for W, two of which can be parked.
     others = (
-        44 + 4 * class_tiles + 3 * ceil_div(classes, 16) + (0 if stored.name == "bfloat16" else 24)
+        36 + 4 * class_tiles + 3 * ceil_div(classes, 16) + (0 if stored.name == "bfloat16" else 24)
     )
     parked = 8 * tiles + others > 255
     registers = (6 if parked else 8) * tiles + others
-    floats = 25 * round_up(classes, 16) + 16 * feature_warps * (classes | 8)
+    floats = round_up(K, 16) + 24 * classes + 16 * feature_warps * (classes | 8)
     fixed = BLOCK_TEAM_BYTES + 4 * floats + (2048 * tiles if parked else 0)
     stage = 16 * (16 * feature_warps * feature_tiles + 8) * stored.itemsize
     blocks = min(2 if registers <= 128 else 1, limits.blocks_sharing(fixed + 3 * stage))
     if registers > 255 or not blocks:
         return None
     stages = max(s for s in range(3, 7) if limits.blocks_sharing(fixed + s * stage) >= blocks)
-    shape = (feature_warps, feature_tiles, class_tiles, parked, 16 if alignment >= 16 else 4)
+    shape = (K, d, feature_warps, feature_tiles, class_tiles, parked, 16 if alignment >= 16 else 4)
     return OneRead(
         file="tensor_one_read.cu",
         kernel=instance("tensor_one_read", loss, stored, *shape, stages, blocks),
