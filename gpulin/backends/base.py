@@ -44,6 +44,9 @@ class Matrix(Protocol):
     def adjoint(self, slopes: Array, *, squared: bool = False) -> Array:
         """slopesᵀX, K×d, for (n, K) slopes; with `squared`, of X's entries squared."""
 
+    def peaks(self) -> Array:
+        """The largest magnitude in each column, as float64."""
+
     def take(self, rows: Array | slice) -> "Matrix":
         """These rows, in this order. A slice shares memory."""
 
@@ -63,6 +66,9 @@ class Backend(Protocol):
 
     def get(self, array: Array) -> np.ndarray:
         """One of this backend's arrays, on the host."""
+
+    def like(self, result: Array, original: Any) -> Any:
+        """`result` in the library of the caller's array `original`, without a copy."""
 
     def matrix(self, X: Any) -> Matrix:
         """Hold X: a NumPy array, SciPy CSR, or either's counterpart on this backend."""

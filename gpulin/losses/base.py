@@ -21,6 +21,7 @@ class Targets:
     table: Array | None = None  # (n, K) soft labels, dual variables or curvature
     cost: Array | None = None  # target margins: (K, K) by label, or (n, K) by row
     cost_by_row: bool = False
+    leverage: Array | None = None  # (n,) how unusual each row is; guides sampling, not the loss
 
     def __getitem__(self, rows: slice | Array) -> "Targets":
         return Targets(
@@ -29,11 +30,12 @@ class Targets:
             None if self.table is None else self.table[rows],
             self.cost[rows] if self.cost is not None and self.cost_by_row else self.cost,
             self.cost_by_row,
+            None if self.leverage is None else self.leverage[rows],
         )
 
     def converted(self, convert: Any) -> "Targets":
         """Apply `convert` to each floating-point array."""
-        arrays = {"weights": self.weights, "table": self.table, "cost": self.cost}
+        arrays = {name: getattr(self, name) for name in ("weights", "table", "cost", "leverage")}
         return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
 
 
@@ -54,8 +56,8 @@ class Loss:
 class SmoothLoss(Loss):
     """A loss with a continuous slope, which second-order solvers can minimise."""
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        """Return q, of shape (n, K), which may overwrite S.
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        """Return q, of shape (n, K), where the loss has these slopes; it may overwrite them.
 
         A row's Hessian is diag(q) - qqᵀ/Σq if the loss is coupled, else diag(q).
         """
@@ -76,6 +78,10 @@ class KinkedLoss(Loss):
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         """Per row, the value at zero scores of the linear minorant with these slopes."""
+        raise NotImplementedError
+
+    def balancing_slopes(self, excess: Array) -> Array:
+        """Slopes for one row of each label that sum to -excess, with the signs a dual needs."""
         raise NotImplementedError
 
 

@@ -45,46 +45,57 @@ class ProximalHinge(ProximalLoss):
     """
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
+        assert targets.table is not None
+        n, sigma = len(S), self.parameter
         flat, label = flat_positions(S, targets.y)
+        previous = np.asarray(targets.table, order="C" if S.flags.c_contiguous else "F")
+        flat_previous = previous.ravel(order="K")
         S -= flat[label][:, None]
         S += target_margins(targets)
-        flat[label] = 0
-        Z = S.copy(order="K")
-        S *= self.parameter
-        S += targets.table
-        _project(S, targets.y)
-        move = S - targets.table
-        distance = np.einsum("ik,ik->i", move, move)
-        return np.einsum("ik,ik->i", S, Z) - distance / (2 * self.parameter)
+        S *= sigma
+        S += previous
+        own = flat_previous[label]
+        flat[label] = -np.inf
+        at, row, tau = _threshold(S, own)
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        self.evaluate(S, targets)
-        flat, label = flat_positions(S, targets.y)
+        offered = flat[at]
+        slopes = offered - tau[row]
+        pushed = np.bincount(row, slopes, n)
+        own_slope = np.where(own - tau > -1, -pushed, -1)
+        S[...] = 0
+        flat[at] = slopes
+        flat[label] = own_slope
+        # β·z - ‖β - β₀‖²/(2σ) = (β·(2v - β) - ‖β₀‖²)/(2σ), where v = β₀ + σz.
+        gain = np.bincount(row, slopes * (2 * offered - slopes), n)
+        gain = gain + own_slope * (2 * own - own_slope) - np.einsum("ik,ik->i", previous, previous)
+        return (gain / (2 * sigma)).astype(S.dtype)
+
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        flat, label = flat_positions(slopes, targets.y)
         flat[label] += 1
-        return (S > 0) * S.dtype.type(self.parameter)
+        return (slopes > 0) * slopes.dtype.type(self.parameter)
 
 
-def _project(V: Array, y: Array) -> None:
-    """Replace each row v by max(v - τ, -e_y) summing to zero, by Michelot's iteration.
+def _threshold(V: Array, own: Array) -> tuple[Array, Array, Array]:
+    """Solve Σ max(v - τ, 0) + max(own - τ, -1) = 0 in each row, by Michelot's iteration.
 
-    τ starts at a lower bound and only rises, so a class that drops out never returns.
+    τ starts at a lower bound and only rises, so the work is on a short and shrinking list of the
+    entries above it. Returns their flat positions, their rows, and τ.
     """
-    flat, label = flat_positions(V, y)
-    own = flat[label]
-    flat[label] = -np.inf
-    tau = np.maximum(V.max(axis=1) - 1, own)
-    count = None
+    n, K = V.shape
+    top = V.max(axis=1)
+    tau = np.maximum(np.maximum(top - 1, own), (top + own) / 2)
+    at = np.flatnonzero((tau[:, None] < V).ravel(order="K"))
+    row = at // K if V.flags.c_contiguous else at - at // n * n
+    offered = V.ravel(order="K")[at]
     while True:
-        active = tau[:, None] < V
-        own_active = own - tau > -1
-        previous, count = count, active.sum(axis=1) + own_active
-        if previous is not None and (previous == count).all():
-            break
-        total = np.where(active, V, 0).sum(axis=1) + np.where(own_active, own, -1)
-        tau = np.maximum(tau, total / np.maximum(count, 1).astype(V.dtype))
-    V -= tau[:, None]
-    np.maximum(V, 0, out=V)
-    flat[label] = np.where(own_active, -V.sum(axis=1), -1)
+        total, count = np.bincount(row, offered, n), np.bincount(row, minlength=n)
+        with_own, without_own = (total + own) / (count + 1), (total - 1) / np.maximum(count, 1)
+        tau = np.maximum(with_own, without_own)
+        kept = np.flatnonzero(offered > tau[row])
+        if len(kept) == len(at):
+            return at, row, tau
+        at, row, offered = at[kept], row[kept], offered[kept]
 
 
 class Hinge(KinkedLoss):
@@ -95,6 +106,10 @@ class Hinge(KinkedLoss):
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return (np.maximum(slopes, 0) * target_margins(targets)).sum(axis=1)
+
+    def balancing_slopes(self, excess: Array) -> Array:
+        surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
+        return np.outer(surplus, deficit / (deficit.sum() + 1e-300)) - np.diag(surplus)
 
 
 class Perceptron(Loss):

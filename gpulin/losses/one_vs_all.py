@@ -49,9 +49,9 @@ class OvaLogistic(OneVsAll, SmoothLoss):
         np.exp(U, out=U)
         return values
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        tail = np.exp(-np.abs(S))
-        return tail / (1 + tail) ** 2
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        size = np.abs(slopes)
+        return size * (1 - size)
 
 
 class OvaSquaredHinge(OneVsAll, SmoothLoss):
@@ -62,8 +62,8 @@ class OvaSquaredHinge(OneVsAll, SmoothLoss):
         U *= 2
         return values
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        return (negate_true_class(S, targets.y) > -1) * S.dtype.type(2)
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        return (slopes != 0) * slopes.dtype.type(2)
 
 
 class ProximalOvaHinge(OneVsAll, ProximalLoss):
@@ -79,10 +79,9 @@ class ProximalOvaHinge(OneVsAll, ProximalLoss):
         distance = np.einsum("ik,ik->i", centre, centre)
         return np.einsum("ik,ik->i", U, violation) - distance / (2 * self.parameter)
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        self.evaluate(S, targets)
-        size = np.abs(S)
-        return ((size > 0) & (size < 1)) * S.dtype.type(self.parameter)
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        size = np.abs(slopes)
+        return ((size > 0) & (size < 1)) * slopes.dtype.type(self.parameter)
 
 
 class OvaHinge(OneVsAll, KinkedLoss):
@@ -96,6 +95,13 @@ class OvaHinge(OneVsAll, KinkedLoss):
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return np.abs(slopes).sum(axis=1)
+
+    def balancing_slopes(self, excess: Array) -> Array:
+        K = len(excess)
+        positives, negatives = -np.maximum(excess, 0), np.maximum(-excess, 0)
+        if K == 1:
+            return np.stack([negatives, positives])
+        return np.diag(positives - negatives / (K - 1)) + negatives / (K - 1)
 
 
 class OvaPerceptron(OneVsAll):

@@ -34,8 +34,10 @@ class Softmax(SmoothLoss):
         S *= (1 / (rivals + true_term))[:, None]
         return np.log1p(rivals + (true_term - 1)) - true_score
 
-    def curvature(self, S: Array, targets: Targets) -> Array:
-        return softmax(S)
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        flat, label = flat_positions(slopes, targets.y)
+        flat[label] = np.maximum(flat[label] + 1, 0)
+        return slopes
 
 
 class SoftLabelSoftmax(Softmax):
@@ -46,3 +48,6 @@ class SoftLabelSoftmax(Softmax):
         np.exp(S, out=S)
         S -= targets.table
         return values
+
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        return np.maximum(slopes + targets.table, 0)

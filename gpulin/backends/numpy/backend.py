@@ -30,6 +30,9 @@ class NumpyBackend:
     def get(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def like(self, result: Array, original: Any) -> Any:
+        return result
+
     def matrix(self, X: Any) -> Matrix:
         return SparseMatrix(X) if scipy.sparse.issparse(X) else DenseMatrix(np.asarray(X))
 

@@ -35,6 +35,10 @@ class DenseMatrix(ChunkedMatrix):
     def _adjoint(self, chunk: Any, slopes: Array) -> Array:
         return slopes.T @ chunk
 
+    def peaks(self) -> Array:
+        top, bottom = (np.asarray(end(axis=0), np.float64) for end in (self.X.max, self.X.min))
+        return np.maximum(top, -bottom)
+
     def take(self, rows: Array | slice) -> "DenseMatrix":
         return DenseMatrix(self.X[rows])
 

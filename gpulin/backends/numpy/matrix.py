@@ -81,7 +81,11 @@ class ChunkedMatrix:
                 values *= part.weights
                 S *= part.weights[:, None]
             slopes = head.adjoint(S)
-            return [values.sum(dtype=np.float64), self._adjoint(chunk, slopes), _column_sums(slopes)]
+            return [
+                values.sum(dtype=np.float64),
+                self._adjoint(chunk, slopes),
+                _column_sums(slopes),
+            ]
 
         value, dW, db = _sum_over(terms, self._examples(len(W), head))
         return value, dW.astype(W.dtype, copy=False), db.astype(W.dtype, copy=False)

@@ -16,7 +16,9 @@ class SparseMatrix(ChunkedMatrix):
         super().__init__(csr_array(X))
 
     def _chunk_rows(self, outputs: int, scores_per_row: int) -> int:
-        return max(1, CHUNK_SCORES // scores_per_row, min(self.shape[1], (1 << 23) // scores_per_row))
+        return max(
+            1, CHUNK_SCORES // scores_per_row, min(self.shape[1], (1 << 23) // scores_per_row)
+        )
 
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
         return self.take(rows).X.astype(dtype, copy=False)
@@ -29,6 +31,11 @@ class SparseMatrix(ChunkedMatrix):
 
     def _adjoint(self, chunk: Any, slopes: Array) -> Array:
         return (chunk.T @ slopes).T
+
+    def peaks(self) -> Array:
+        peaks = np.zeros(self.shape[1])
+        np.maximum.at(peaks, self.X.indices, np.abs(self.X.data, dtype=np.float64))
+        return peaks
 
     def take(self, rows: Array | slice) -> "SparseMatrix":
         return SparseMatrix(self.X[rows])

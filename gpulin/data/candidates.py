@@ -1,0 +1,123 @@
+"""Examples that each offer their own candidates, with a feature row Ψ(x, y) for every one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpulin.data.features import check_features, column_names, on_host
+from gpulin.data.labels import numbers
+
+
+class Candidates:
+    """One row of `features` for each offered candidate.
+
+    Parameters
+    ----------
+    features : array or sparse matrix of shape (rows, p)
+    groups : the example that each row belongs to: any sortable values, in any order
+    cost : optional target margin of each row against its group's chosen one, for the hinge
+    """
+
+    def __init__(self, features: Any, groups: Any, cost: Any = None) -> None:
+        self.feature_names = column_names(features)
+        self.features = check_features(features, "features")
+        self.shape: tuple[int, int] = tuple(self.features.shape)
+        self.groups = self._one_a_row(on_host(groups), "groups")
+        self.cost = None if cost is None else self._one_a_row(numbers(cost, "cost"), "cost")
+        if self.cost is not None and (self.cost < 0).any():
+            raise ValueError(f"cost is negative in row {int(np.argmax(self.cost < 0))}")
+        self._order, self._starts = _sorted_runs(self.groups)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def group_count(self) -> int:
+        return len(self._starts)
+
+    @classmethod
+    def from_function(
+        cls,
+        psi: Callable[[Any, Any], Any],
+        examples: Iterable[Any],
+        labels: Iterable[Any] | Callable[[Any], Iterable[Any]],
+        *,
+        feature_names: Iterable[str] | None = None,
+    ) -> "Candidates":
+        """Call `psi(x, y)`, which returns a vector or a dict, for each example and label.
+
+        `labels` is the same for all examples, or a function of one. Rows come in that order, with
+        the example's position as their group. Dicts give sparse rows; pass a fitted trainer's
+        `feature_names_in_` to get its columns, leaving out features that it never saw.
+        """
+        fixed = None if callable(labels) else list(labels)
+        rows, groups = [], []
+        for group, x in enumerate(examples):
+            offered = [psi(x, y) for y in (labels(x) if callable(labels) else fixed or ())]
+            if not offered:
+                raise ValueError(f"labels offers no candidate for example {group}")
+            rows += offered
+            groups += [group] * len(offered)
+        if not rows or not isinstance(rows[0], Mapping):
+            return cls(rows, groups)
+
+        from sklearn.feature_extraction import DictVectorizer
+
+        named = [{str(key): value for key, value in row.items()} for row in rows]
+        known = named if feature_names is None else [dict.fromkeys(feature_names, 1)]
+        vectorizer = DictVectorizer(sort=feature_names is None).fit(known)
+        candidates = cls(vectorizer.transform(named), groups)
+        candidates.feature_names = np.array(vectorizer.feature_names_, dtype=object)
+        return candidates
+
+    def by_size(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each group size: the numbers of its groups, and their rows, (groups, size).
+
+        Groups are numbered in the sorted order of their names. Groups of one size form an ordinary
+        score matrix, so every loss applies to them unchanged.
+        """
+        sizes = np.diff(self._starts, append=len(self))
+        order, starts = _sorted_runs(sizes)
+        buckets = []
+        for members in np.split(np.arange(len(sizes)) if order is None else order, starts[1:]):
+            rows = self._starts[members, None] + np.arange(sizes[members[0]])
+            buckets.append((members, rows if self._order is None else self._order[rows]))
+        return buckets
+
+    def chosen_places(self, flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The column of `rows` that is flagged in each group."""
+        flagged = flags[rows]
+        if (wrong := (counts := flagged.sum(axis=1)) != 1).any():
+            group = int(np.argmax(wrong))
+            name = self.groups[rows[group, :1]].tolist()[0]
+            raise ValueError(
+                f"chosen must flag one row a group, but group {name!r} has {counts[group]}"
+            )
+        return flagged.argmax(axis=1).astype(np.int32)
+
+    def check_chosen(self, chosen: Any) -> np.ndarray:
+        flags = self._one_a_row(on_host(chosen), "chosen")
+        if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
+            raise ValueError("chosen must hold a flag for each row: True and False, or 1 and 0")
+        return flags.astype(bool, copy=False)
+
+    def _one_a_row(self, values: np.ndarray, name: str) -> np.ndarray:
+        if values.shape != (len(self),):
+            raise ValueError(
+                f"{name} must have shape ({len(self)},), one for each row of features; "
+                f"got {values.shape}"
+            )
+        return values
+
+
+def _sorted_runs(values: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+    """The order that sorts them, or None if they are sorted, and where each run then starts."""
+    if values.dtype.kind in "fO" and (values != values).any():
+        raise ValueError("groups contains NaN")
+    try:
+        order = None if (values[1:] >= values[:-1]).all() else np.argsort(values, kind="stable")
+    except TypeError as error:
+        raise ValueError(f"groups has missing values, or values of mixed types: {error}") from error
+    ordered = values if order is None else values[order]
+    return order, np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

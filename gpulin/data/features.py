@@ -1,0 +1,94 @@
+"""Checks on X."""
+
+from typing import Any
+
+import numpy as np
+
+from gpulin.backends import cuda
+from gpulin.backends.base import Backend, Matrix
+from gpulin.data.arrays import host_view, is_on_device, is_sparse, is_tensor
+
+
+def check_features(X: Any, name: str = "X") -> Any:
+    """X as a 2-D numeric array or CSR matrix, where it already lives. Its entries are not read."""
+    if type(X) is not np.ndarray or X.dtype.kind not in "fiub":
+        X = _as_array(X, name)
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"{name} must have one row an example, but its shape is {tuple(X.shape)}. Reshape your "
+            f"data with {name}.reshape(-1, 1) for one feature or {name}.reshape(1, -1) for one row."
+        )
+    if not X.shape[0]:
+        raise ValueError(f"{name} has no rows: 0 sample(s) (shape={tuple(X.shape)})")
+    if not X.shape[1]:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={tuple(X.shape)}) while a minimum of 1 is required."
+        )
+    return X
+
+
+def _as_array(X: Any, name: str) -> Any:
+    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked entries; fill them or drop their rows")
+    if "complex" in str(getattr(X, "dtype", "")):
+        raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}")
+    if is_sparse(X):
+        if X.ndim != 2 or (X.format == "csr" and X.has_canonical_format):
+            return X
+        X = X.tocsr(copy=True)
+        X.sum_duplicates()
+        return X
+    if is_on_device(X):
+        return X
+    if is_tensor(X) or str(getattr(X, "dtype", "")) == "bfloat16":
+        return host_view(X)
+
+    from sklearn.utils import check_array
+
+    sizes = {"ensure_min_samples": 0, "ensure_min_features": 0}
+    try:
+        return check_array(
+            X, accept_sparse="csr", ensure_all_finite=False, ensure_2d=False, allow_nd=True, **sizes
+        )
+    except ValueError as error:
+        raise ValueError(f"{name} must hold only numbers{_text_columns(X)}: {error}") from error
+
+
+def _text_columns(X: Any) -> str:
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
+    names = [repr(column) for column, dtype in dtypes if dtype.kind not in "fiub"]
+    return f" (see column {', '.join(names)})" if names else ""
+
+
+def column_names(X: Any) -> np.ndarray | None:
+    """A data frame's column names, if they are all text."""
+    columns = getattr(X, "columns", None)
+    if columns is None or not all(isinstance(column, str) for column in columns):
+        return None
+    return np.array(list(columns), dtype=object)
+
+
+def on_host(array: Any) -> Any:
+    """Any array, list or sparse matrix in host memory."""
+    if not is_on_device(array):
+        return array if is_sparse(array) else host_view(array)
+    if is_sparse(array):
+        return array.get()
+    with cuda.hosting(array) as backend:
+        return backend.get(backend.put(array))
+
+
+def require_finite(backend: Backend, matrix: Matrix, name: str = "X", first_row: int = 0) -> None:
+    """Name the first NaN or infinity in the matrix, if it has one. Costs one read."""
+    if matrix.dtype.kind in "iub":
+        return
+    dtype = np.float64 if matrix.dtype == np.float64 else np.float32
+    # With weights this small, only an entry that is not finite gives a score that is not.
+    with np.errstate(all="ignore"):
+        marks = matrix.predict(backend.xp.full((1, matrix.shape[1]), 1e-12, dtype), None)
+    if marks.min() < 0:
+        row = int(marks.argmin())
+        entries = backend.get(matrix.take(slice(row, row + 1)).dense(np.float64))[0]
+        column = int(np.argmin(np.isfinite(entries)))
+        cause = "NaN" if np.isnan(entries[column]) else "infinity"
+        raise ValueError(f"{name} contains {cause} in row {first_row + row}, column {column}")

@@ -1,0 +1,148 @@
+"""Checks on labels, row weights, class weights and costs."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpulin.data.arrays import is_sparse
+from gpulin.data.features import on_host
+
+
+def check_labels(y: Any, n: int, name: str = "y") -> np.ndarray:
+    """One label a row, or a row of class probabilities, on the host."""
+    if y is None:
+        raise ValueError("Trainer requires y to be passed, but the target y is None")
+    if is_sparse(y):
+        raise ValueError(f"{name} must be dense, with one label a row")
+    labels = on_host(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected; using y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        labels = labels.ravel()
+    if labels.ndim not in (1, 2):
+        raise ValueError(f"{name} must hold one label a row, but its shape is {labels.shape}")
+    if len(labels) != n:
+        raise ValueError(f"X and {name} have unequal lengths: {n} rows and {len(labels)} labels")
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {labels.dtype}")
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError(f"{name} contains NaN or infinity in row {_first(~np.isfinite(labels))}")
+    return labels
+
+
+def classes_and_indices(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct labels, and each row's place among them."""
+    if labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2 * len(labels):
+        # Counting is several times quicker than sorting.
+        present = np.bincount(labels.astype(np.intp, copy=False)) > 0
+        places = (np.cumsum(present) - 1).astype(np.int32)
+        return np.flatnonzero(present).astype(labels.dtype), places[labels]
+    try:
+        classes = (
+            np.array(sorted(set(labels)), object) if labels.dtype == object else np.unique(labels)
+        )
+    except TypeError as error:
+        raise ValueError(f"y has missing labels, or labels of mixed types: {error}") from error
+    if classes.dtype.kind in "fO":
+        for label in classes:
+            if isinstance(label, float | np.floating) and not float(label).is_integer():
+                raise ValueError(
+                    f"Unknown label type: continuous. y must hold classes, but it has {label}"
+                )
+    return classes, indices_among(classes, labels)
+
+
+def places_among(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each label's place among the sorted classes, or -1."""
+    kinds = {classes.dtype.kind, labels.dtype.kind}
+    if kinds == {"U"} or kinds <= set("fiub"):
+        places = np.minimum(np.searchsorted(classes, labels), len(classes) - 1).astype(np.int32)
+        return np.where(classes[places] == labels, places, -1)
+    place = {label: k for k, label in enumerate(classes.tolist())}
+    return np.array([place.get(label, -1) for label in labels.tolist()], np.int32)
+
+
+def indices_among(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """As `places_among`, where every label must be a class."""
+    indices = places_among(classes, labels)
+    if (unknown := indices < 0).any():
+        row = _first(unknown)
+        label = labels[row : row + 1].tolist()[0]
+        raise ValueError(f"y has the label {label!r} in row {row}, which is not one of the classes")
+    return indices
+
+
+def check_soft_labels(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind not in "fiub":
+        raise ValueError(f"a 2-D y must hold class probabilities, but its dtype is {labels.dtype}")
+    table = labels.astype(np.float64)
+    totals = table.sum(axis=1)
+    if (wrong := (table < 0).any(axis=1) | (np.abs(totals - 1) > 1e-2)).any():
+        raise ValueError(
+            f"a 2-D y must hold class probabilities, but row {_first(wrong)} has a negative entry "
+            "or does not sum to 1"
+        )
+    table /= totals[:, None]
+    return table
+
+
+def check_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = numbers(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},), one a row; got {weights.shape}")
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative in row {_first(weights < 0)}")
+    return weights
+
+
+def class_multipliers(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The weight of each class, given the total row weight that each has."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        present = totals > 0
+        return np.divide(totals.sum() / max(present.sum(), 1), np.where(present, totals, np.inf))
+    if not isinstance(class_weight, dict):
+        raise ValueError(f'class_weight must be a dict, "balanced" or None; got {class_weight!r}')
+    labels = classes.tolist()
+    unknown = class_weight.keys() - set(labels)
+    # A fold may lack a class that is listed; a misspelt one also leaves a class unlisted.
+    if unknown and set(labels) - class_weight.keys():
+        raise ValueError(f"class_weight names {sorted(unknown, key=str)}, which y does not have")
+    multipliers = numbers([class_weight.get(label, 1.0) for label in labels], "class_weight")
+    if (multipliers < 0).any():
+        raise ValueError(f"class_weight is negative for {labels[_first(multipliers < 0)]!r}")
+    return multipliers
+
+
+def check_cost(cost: Any, classes: int) -> np.ndarray | None:
+    if cost is None:
+        return None
+    matrix = numbers(cost, "cost")
+    if matrix.shape != (classes, classes):
+        raise ValueError(f"cost must be {classes}×{classes}, a row a class; got {matrix.shape}")
+    if (matrix < 0).any():
+        raise ValueError(f"cost is negative in row {_first(matrix < 0)}")
+    if matrix.diagonal().any():
+        raise ValueError("cost must be zero on the diagonal: a right answer costs nothing")
+    return matrix
+
+
+def numbers(values: Any, name: str, dtype: Any = np.float64) -> np.ndarray:
+    """A finite array on the host."""
+    try:
+        array = np.asarray(on_host(values), dtype)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold only numbers: {error}") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return array
+
+
+def _first(flags: np.ndarray) -> int:
+    return int(np.nonzero(flags)[0][0])

@@ -1,0 +1,1 @@
+"""From checked options and examples to fitted weights."""

@@ -1,0 +1,57 @@
+"""Showing a running fit."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpulin.solvers.progress import Progress
+
+SECONDS_BEFORE_BAR = 2.0
+
+
+@contextmanager
+def feedback(verbose: int, tol: float) -> Iterator[Callable[[Progress], None]]:
+    """A watcher: lines if `verbose` is positive, nothing if negative, else a bar on a long fit."""
+    bar: Any = None
+
+    def watch(progress: Progress) -> None:
+        nonlocal bar
+        latest = progress.history[-1]
+        state = f"F = {latest.objective:.7g}, gap {latest.gap:.1e} (tol {tol:g})"
+        if verbose > 0:
+            print(f"iteration {progress.iterations}: {state}", file=sys.stderr)
+        elif verbose == 0 and latest.seconds >= SECONDS_BEFORE_BAR:
+            bar = _open_bar() if bar is None else bar
+            bar.set_description_str(f"{state}, {latest.passes:.0f} passes", refresh=False)
+            bar.update(_share_done(progress, tol) - bar.n)
+
+    try:
+        yield watch
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _open_bar() -> Any:
+    from tqdm.auto import tqdm
+
+    layout = "{desc} {percentage:3.0f}%|{bar}|"
+    in_notebook = "ipykernel" in sys.modules
+    # `None` turns the bar off where standard error is not a terminal.
+    return tqdm(
+        total=1.0,
+        bar_format=layout,
+        leave=False,
+        miniters=0,
+        disable=False if in_notebook else None,
+    )
+
+
+def _share_done(progress: Progress, tol: float) -> float:
+    """The gap falls about geometrically, so its logarithm measures the way."""
+    from math import log
+
+    gap = min(step.gap for step in progress.history[-5:])
+    by_gap = log(max(gap, tol)) / log(tol) if 0 < tol < 1 and gap < 1 else 0.0
+    return min(max(by_gap, progress.iterations / progress.max_iter), 1.0)

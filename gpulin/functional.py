@@ -1,0 +1,132 @@
+"""The kernels, called directly. Each runs where its input lives, on the caller's stream."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpulin.backends.base import Backend
+from gpulin.backends.numpy import NUMPY
+from gpulin.backends.select import running
+from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device
+from gpulin.data.features import check_features, on_host, require_finite
+from gpulin.data.labels import check_cost, check_weights, numbers
+from gpulin.losses import Array, Loss, Targets, loss_named
+
+
+def loss_and_grad(
+    X: Any,
+    y: Any,
+    W: Any,
+    b: Any = None,
+    *,
+    loss: str = "softmax",
+    sample_weight: Any = None,
+    cost: Any = None,
+) -> tuple[Any, Any, Any]:
+    """The weighted sum of losses at scores XWᵀ + b, without penalty, and its gradients dW and db.
+
+    y holds indices 0..K-1 and W is K×d. The arithmetic is float64 for float64 X and wide integers,
+    and float32 otherwise.
+    """
+    row_loss, X = loss_named(loss), check_features(X)
+    with running(X, NUMPY) as backend, np.errstate(all="ignore"):
+        matrix = backend.matrix(X)
+        (n, d), dtype = matrix.shape, arithmetic_dtype(matrix.dtype)
+        W = _placed(backend, W, dtype)
+        if W.ndim != 2 or W.shape[1] != d:
+            raise ValueError(f"W must be K×{d} for X's {d} features, but its shape is {W.shape}")
+        b = None if b is None else _vector(backend, b, "b", len(W), dtype)
+        targets = _targets(backend, loss, y, n, len(W), cost, dtype)
+        if sample_weight is not None:
+            weights = (
+                sample_weight if is_on_device(sample_weight) else check_weights(sample_weight, n)
+            )
+            targets = replace(targets, weights=_vector(backend, weights, "sample_weight", n, dtype))
+        value, dW, db = matrix.loss_and_grad(row_loss, targets, W, b)
+        # Kernels turn any bad input into a NaN, so that good input needs no pass of its own.
+        if not np.isfinite(float(value)) or (backend is NUMPY and not np.isfinite(dW).all()):
+            _check_labels(row_loss, backend.get(targets.y), len(W))
+            check_weights(targets.weights, n)
+            numbers(W, "W"), numbers(0 if b is None else b, "b")
+            require_finite(backend, matrix)
+            raise ValueError(f"X and W are so large that the loss overflows {dtype}")
+        return backend.like(value, X), backend.like(dW, X), backend.like(db, X)
+
+
+def score_loss_and_grad(
+    S: Any, y: Any, *, loss: str = "softmax", cost: Any = None, out: Any = None
+) -> tuple[Any, Any]:
+    """Each row's loss at the n×K scores S, and the gradient dS. `out` receives dS, and may be S."""
+    row_loss, original = loss_named(loss), check_features(S, "S")
+    with running(original, NUMPY) as backend, np.errstate(all="ignore"):
+        xp, S = backend.xp, backend.put(original)
+        S = xp.ascontiguousarray(S, arithmetic_dtype(S.dtype))
+        targets = _targets(backend, loss, y, *S.shape, cost, S.dtype)
+        given = None if out is None else _output(backend, out, S.shape, is_on_device(original))
+        direct = given is not None and given.dtype == S.dtype and given.flags.c_contiguous
+        slopes = given if direct else xp.empty_like(S)
+        if backend is NUMPY and not np.isfinite(S.sum(dtype=np.float64)):
+            numbers(S, "S")
+        values = backend.row_loss(row_loss, S, targets, slopes)
+        if backend is not NUMPY and np.isnan(float(values.max())):
+            _check_labels(row_loss, backend.get(targets.y), S.shape[1])
+            raise ValueError("S contains NaN or infinity")
+        if given is not None and not direct:
+            given[...] = slopes
+        return backend.like(values, original), backend.like(
+            slopes, original
+        ) if out is None else out
+
+
+def _placed(backend: Backend, array: Any, dtype: Any = None) -> Array:
+    stays = backend is not NUMPY and is_on_device(array)
+    placed = backend.put(array if stays else on_host(array))
+    return placed if dtype is None else placed.astype(dtype, copy=False)
+
+
+def _vector(backend: Backend, array: Any, name: str, length: int, dtype: Any = None) -> Array:
+    placed = _placed(backend, array, dtype)
+    if placed.shape != (length,):
+        raise ValueError(f"{name} must have length {length}, but its shape is {placed.shape}")
+    return backend.xp.ascontiguousarray(placed)
+
+
+def _targets(backend: Backend, loss: str, y: Any, n: int, K: int, cost: Any, dtype: Any) -> Targets:
+    row_loss = loss_named(loss)
+    if 1 + row_loss.coupled > K:
+        raise ValueError(f"the loss {loss!r} needs at least two classes, but K is {K}")
+    if backend is NUMPY or not is_on_device(y):
+        y = on_host(y)
+        _check_labels(row_loss, y, K)
+    labels = _vector(backend, y, "y", n)
+    if labels.dtype not in (np.int32, np.int64):
+        if labels.dtype.kind not in "iub":
+            _check_labels(row_loss, backend.get(labels), K)
+        labels = labels.astype(np.int64)
+    if cost is not None and loss not in ("softmax", "hinge"):
+        raise ValueError(f"cost applies to the losses softmax and hinge, not {loss!r}")
+    margins = check_cost(cost, K)
+    if margins is None or loss != "hinge":
+        return Targets(labels)
+    return Targets(labels, cost=backend.put(np.ascontiguousarray(margins, dtype)))
+
+
+def _check_labels(loss: Loss, y: np.ndarray, K: int) -> None:
+    if y.dtype.kind not in "iub" and (y.dtype.kind != "f" or (y != np.floor(y)).any()):
+        raise ValueError("y must hold class indices, which are whole numbers")
+    top = max(K, 2) - 1
+    if y.size and (y.min() < 0 or y.max() > top):
+        row = int(np.argmax((y < 0) | (y > top)))
+        raise ValueError(f"y is out of range in row {row}: {y.flat[row]} is not from 0 to {top}")
+
+
+def _output(backend: Backend, out: Any, shape: tuple[int, ...], on_device: bool) -> Array:
+    if not hasattr(out, "shape") or is_on_device(out) != on_device:
+        raise ValueError("out must be an array in the same memory as S, host or device")
+    given = backend.put(out if on_device else host_view(out))
+    if given.shape != shape or given.dtype.kind not in "fV":
+        raise ValueError(
+            f"out must be floating-point with S's shape {shape}; got {given.dtype} {given.shape}"
+        )
+    return given

@@ -1,0 +1,154 @@
+"""F(θ) = l2/2 ‖W‖² + l1 ‖W‖₁ + C Σ wᵢ loss(sᵢ, yᵢ)."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpulin.backends.heads import PLAIN, Head
+from gpulin.backends.rates import RATES, Rates
+from gpulin.losses import Array, Loss
+from gpulin.objective.profile import Profile
+from gpulin.shards import Revision, Shard, Shards
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where W and the intercept lie in the flat vector θ.
+
+    θ holds the scores of the row `centre`, not those of the origin: features far from zero would
+    otherwise tie every weight to the intercept.
+    """
+
+    outputs: int
+    features: int
+    intercept: bool
+    feature_major: bool = False
+    centre: Array | None = None
+
+    @property
+    def weights(self) -> int:
+        return self.outputs * self.features
+
+    @property
+    def size(self) -> int:
+        return self.weights + self.outputs * self.intercept
+
+    def split(self, theta: Array) -> tuple[Array, Array | None]:
+        """Views of the two parts."""
+        flat, K, d = theta[: self.weights], self.outputs, self.features
+        W = flat.reshape(d, K).T if self.feature_major else flat.reshape(K, d)
+        return W, theta[self.weights :] if self.intercept else None
+
+    def join(self, W: Array, b: Array | None, dtype: Any = np.float64) -> Array:
+        theta = np.empty_like(W, dtype, shape=(self.size,))
+        weights, intercept = self.split(theta)
+        weights[...] = W
+        if intercept is not None:
+            intercept[...] = b
+        return theta
+
+    def model(self, theta: Array, dtype: Any) -> tuple[Array, Array | None]:
+        """W and b of the scores Wx + b."""
+        W, b = self.split(theta)
+        W = W.astype(dtype, copy=False)
+        if b is not None and self.centre is not None:
+            b = b - W @ self.centre
+        return W, None if b is None else b.astype(dtype, copy=False)
+
+    def parameters(self, W: Array, b: Array | None) -> Array:
+        """The inverse of `model`."""
+        return self.join(W, b if b is None or self.centre is None else b + W @ self.centre)
+
+    def gradient(self, dW: Array, db: Array, dtype: Any = np.float64) -> Array:
+        """The adjoint of `model`."""
+        return self.join(dW if self.centre is None else dW - db[:, None] * self.centre, db, dtype)
+
+
+@dataclass
+class Meter:
+    """Work done so far: in passes over the data, and in the seconds that `Rates` expects."""
+
+    passes: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Objective:
+    shards: Shards
+    profile: Profile
+    layout: Layout
+    loss: Loss
+    dtype: np.dtype  # of the passes; θ and the gradient are float64
+    C: float
+    l2: float
+    l1: float = 0.0
+    head: Head = PLAIN  # of any one shard
+    meter: Meter = field(default_factory=Meter)
+
+    @property
+    def xp(self) -> Any:
+        return self.shards.backend.xp
+
+    @property
+    def rates(self) -> Rates:
+        return RATES[self.shards.backend.name]
+
+    @cached_property
+    def pass_seconds(self) -> float:
+        rates, profile, K = self.rates, self.profile, self.layout.outputs
+        products = 4 * K * (rates.entry / 3 if profile.sparse else rates.product)
+        per_entry = (products + rates.entry / 2) * self.dtype.itemsize / 4
+        if not profile.sparse and profile.scores > profile.rows * K:
+            per_entry += 4 * K * rates.product * profile.scores / profile.stored
+        entries = 6 * profile.scores + 10 * self.layout.size
+        return profile.stored * per_entry + entries * rates.entry
+
+    def charge(self, passes: float) -> None:
+        self.meter.passes += passes
+        self.meter.seconds += passes * self.pass_seconds + 40 * self.rates.call
+
+    def evaluate(self, theta: Array) -> tuple[Array, Array]:
+        """F without its L1 term (0-d), and the gradient of that. Nothing waits for the device."""
+        self.charge(1)
+        value, dW, db = self.shards.sum(loss_and_grad, self.loss, *self.model(theta))
+        gradient = self.layout.gradient(dW, db)
+        gradient *= self.C
+        w = theta[: self.layout.weights]
+        gradient[: len(w)] += self.l2 * w
+        return self.C * value + self.l2 / 2 * (w @ w), gradient
+
+    def model(self, theta: Array) -> tuple[Array, Array | None]:
+        return self.layout.model(theta, self.dtype)
+
+    def without_shift(self, vector: Array) -> Array:
+        """Remove, in place, what adds the same to every class's score.
+
+        A coupled loss cannot see it and ‖W‖² is least without it, so steps that way are noise.
+        """
+        if self.loss.coupled and type(self.head) is Head:
+            W, b = self.layout.split(vector)
+            if not self.l1:
+                W -= self.xp.full(len(W), 1 / len(W), W.dtype) @ W
+            if b is not None:
+                b -= b.sum() / len(b)
+        return vector
+
+    def read(self, *scalars: Array) -> list[float]:
+        """0-d arrays as numbers, waiting for the device once."""
+        return self.shards.backend.get(self.xp.array(scalars, np.float64)).tolist()
+
+    def widened(self) -> "Objective":
+        """The same objective in float64 arithmetic. X stays as it is stored."""
+        return replace(self, shards=self.shards.map(_widen), dtype=np.dtype(np.float64))
+
+
+def loss_and_grad(shard: Shard, loss: Loss, W: Array, b: Array | None) -> tuple[Array, ...]:
+    if not len(shard):
+        return 0.0, np.zeros_like(W), np.zeros_like(W[:, 0])
+    return shard.matrix.loss_and_grad(loss, shard.targets, W, b, shard.head)
+
+
+def _widen(shard: Shard) -> Revision:
+    return Revision(shard.targets.converted(lambda array: array.astype(np.float64)))

@@ -1,0 +1,51 @@
+"""Each weight's own curvature, about its class's mean row. For sparse or very wide X."""
+
+import numpy as np
+
+from gpulin.losses import Array
+from gpulin.objective.hessian import Hessian
+from gpulin.preconditioners.base import Inverse, Preconditioner, Sampling
+from gpulin.shards import Shard
+
+
+class Diagonal(Preconditioner):
+    def seconds(self, hessian: Hessian) -> float:
+        objective = hessian.objective
+        return objective.pass_seconds * hessian.examples / objective.profile.examples
+
+    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+        objective, layout = hessian.objective, hessian.objective.layout
+        totals, sums, squares = hessian.sum(_moments, Sampling.of(hessian, np.inf), layout.outputs)
+        curvature = objective.C * squares
+        if layout.intercept:
+            totals = totals + (hessian.intercept_ridge / objective.C).astype(totals.dtype) + 1e-30
+            means = sums / totals[:, None]
+            # The floor is where the subtraction has run out of digits.
+            floor = 30 * np.finfo(squares.dtype).eps * curvature
+            curvature = np.maximum(curvature - objective.C * means * sums, floor)
+            if layout.centre is not None:
+                means -= layout.centre
+        curvature += objective.l2
+        unit = (curvature > 0) / np.maximum(curvature, 1e-30)
+        if free is not None:
+            unit *= layout.split(free)[0]
+
+        def apply(vector: Array) -> Array:
+            G, g = layout.split(vector)
+            if g is None:
+                return layout.join(G * unit, None, vector.dtype)
+            W = G - g[:, None] * means
+            W *= unit
+            b = g / totals / objective.C - np.einsum("kj,kj->k", W, means)
+            return layout.join(W, b, vector.dtype)
+
+        return apply
+
+
+def _moments(shard: Shard, sampling: Sampling, outputs: int) -> tuple[Array, ...]:
+    if not len(shard):
+        zeros = np.zeros_like(shard.targets.table, shape=(outputs, shard.matrix.shape[1]))
+        return zeros[:, 0], zeros, zeros
+    h = sampling.output_curvature(shard).reshape(-1, outputs)
+    sums = shard.matrix.adjoint(h) if sampling.intercept else 0.0
+    return h.sum(axis=0), sums, shard.matrix.adjoint(h, squared=True)

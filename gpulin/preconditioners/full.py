@@ -1,0 +1,89 @@
+"""The whole Hessian Σ (diag(q) - qqᵀ/Σq) ⊗ xxᵀ of a coupled loss, for small K·d."""
+
+import numpy as np
+
+from gpulin.backends.heads import LabelFeatureHead
+from gpulin.losses import Array
+from gpulin.objective.hessian import Hessian, class_curvature
+from gpulin.objective.objective import Objective
+from gpulin.preconditioners.base import (
+    MOST_ENTRIES,
+    Inverse,
+    Preconditioner,
+    Sampling,
+    batches,
+    block_inverse,
+    ridge_of,
+    sample_size,
+    stacked,
+    unstacked,
+)
+from gpulin.shards import Shard
+
+
+def _side(objective: Objective) -> int:
+    layout = objective.layout
+    return objective.head.classes(layout.outputs) * (layout.features + layout.intercept)
+
+
+def _wanted_rows(side: int) -> int:
+    return 3 * side + 1000
+
+
+class Full(Preconditioner):
+    exact = True
+
+    def seconds(self, hessian: Hessian) -> float:
+        objective, rates = hessian.objective, hessian.objective.rates
+        side = max(_side(objective), objective.layout.size)
+        if not objective.loss.coupled or objective.head.span > 1 or side**2 > MOST_ENTRIES:
+            return np.inf
+        rows = sample_size(hessian, _wanted_rows(side))
+        gram = rows * side * (side * rates.factor / 1.5 + 4 * rates.entry)
+        factor = side**3 / 3 * rates.factor + 15 * side**2 * rates.entry + side * rates.column
+        return gram + factor + 100 * rates.call
+
+    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+        objective, layout = hessian.objective, hessian.objective.layout
+        xp, K = objective.xp, objective.head.classes(layout.outputs)
+        sampling = Sampling.of(hessian, _wanted_rows(_side(objective)))
+        (gram,) = hessian.sum(_cross_terms, sampling, layout.centre)
+        p, classes = len(gram) // K, xp.arange(K)
+        # A row of blocks sums to zero, which gives the diagonal ones without cancellation.
+        H = xp.negative(gram, out=gram).reshape(K, p, K, p)
+        H[classes, :, classes, :] = 0
+        H[classes, :, classes, :] = -H.sum(axis=2)
+        if isinstance(objective.head, LabelFeatureHead):
+            features = objective.head.features.astype(np.float64)
+            H = features.T @ (features.T @ H.reshape(K, -1)).reshape(-1, K, p)
+        elif free is None:
+            # Shifting all classes alike is flat. Steps never go that way, so any curvature will do.
+            H += H[classes, :, classes, :].mean(axis=0)[None, :, None, :] / K
+        solve = block_inverse(
+            objective,
+            H.reshape(1, layout.size, layout.size),
+            ridge_of(hessian).reshape(1, -1),
+            None if free is None else stacked(objective, free).reshape(1, -1),
+        )
+
+        def apply(vector: Array) -> Array:
+            step = solve(stacked(objective, vector).reshape(1, -1))
+            return unstacked(objective, step.reshape(layout.outputs, p), vector.dtype)
+
+        return apply
+
+
+def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> tuple[Array]:
+    """Σ w (qqᵀ/Σq) ⊗ xxᵀ."""
+    table, weights = shard.targets.table, shard.targets.weights
+    assert table is not None
+    side = table.shape[1] * (shard.matrix.shape[1] + sampling.intercept)
+    examples, boost = sampling.pick(shard, class_curvature(shard.targets, True).sum(axis=1))
+    q = np.ascontiguousarray(table[examples], np.float64)
+    q *= np.sqrt((boost if weights is None else boost * weights[examples]) / q.sum(axis=1))[:, None]
+    gram = shard.backend.xp.zeros((side, side))
+    for batch in batches(len(examples), side):
+        rows = sampling.rows(shard, examples[batch], centre, np.float64)
+        roots = (q[batch][:, :, None] * rows[:, None, :]).reshape(-1, side)
+        gram += roots.T @ roots
+    return (gram,)

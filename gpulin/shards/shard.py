@@ -1,0 +1,109 @@
+"""A shard is some examples on one backend. Solvers see only sums over shards."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from gpulin.backends.base import Backend, Matrix
+from gpulin.backends.heads import PLAIN, Head
+from gpulin.losses import Array, Targets
+
+
+class Revision(NamedTuple):
+    """New targets for a shard: for all its examples, or for those in `examples` alone."""
+
+    targets: Targets
+    examples: Array | None = None
+
+
+@dataclass(frozen=True)
+class Shard:
+    backend: Backend
+    matrix: Matrix
+    targets: Targets
+    head: Head = PLAIN
+
+    def __len__(self) -> int:
+        return len(self.targets.y)
+
+    def __getitem__(self, examples: slice | Array) -> "Shard":
+        return Shard(self.backend, self.rows(examples), self.targets[examples], self.head)
+
+    def rows(self, examples: slice | Array) -> Matrix:
+        """The matrix rows of these examples."""
+        span = self.head.span
+        if isinstance(examples, slice):
+            return self.matrix.take(slice(examples.start * span, examples.stop * span))
+        if span > 1:
+            examples = (examples[:, None] * span + self.backend.xp.arange(span)).ravel()
+        return self.matrix.take(examples)
+
+    def row_weights(self, dtype: Any) -> Array:
+        """A column with, for each matrix row, its example's weight."""
+        xp, weights = self.backend.xp, self.targets.weights
+        if weights is None:
+            return xp.ones((self.matrix.shape[0], 1), dtype)
+        return xp.repeat(weights.astype(dtype), self.head.span)[:, None]
+
+    def pieces(self, most: int) -> Iterator["Shard"]:
+        """Consecutive views of at most `most` examples."""
+        n, most = len(self), max(most, 1)
+        if n <= most:
+            yield self
+        else:
+            yield from (self[slice(start, min(start + most, n))] for start in range(0, n, most))
+
+    def revised(self, revision: Revision) -> "Shard":
+        matrix = self.matrix if revision.examples is None else self.rows(revision.examples)
+        return replace(self, matrix=matrix, targets=revision.targets)
+
+
+class Shards(Protocol):
+    """Shards never change: `map` makes new ones. Only `map` may leave a shard without examples.
+
+    Arrays among the arguments, and those returned, are on `backend`, the solver's. Arguments are
+    arrays or small picklable values, and functions are importable, so both can travel.
+    """
+
+    backend: Backend
+
+    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
+        """Add up `terms(shard, *args)`, term by term, in a fixed order."""
+
+    def map(self, revise: Callable[..., Revision], *args: Any) -> "Shards":
+        """Each shard, revised by `revise(shard, *args)`."""
+
+    def in_turn(self) -> Iterator[Shard]:
+        """Each shard on `backend`, one after another, for solvers that are serial."""
+
+    def only(self) -> Shard | None:
+        """The shard, if there is just one and it is at hand."""
+
+
+@dataclass(frozen=True)
+class LocalShards:
+    """Shards that are all in their backend's memory."""
+
+    backend: Backend
+    shards: tuple[Shard, ...]
+
+    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
+        return add_up(terms(shard, *args) for shard in self.shards)
+
+    def map(self, revise: Callable[..., Revision], *args: Any) -> "LocalShards":
+        return replace(self, shards=tuple(s.revised(revise(s, *args)) for s in self.shards))
+
+    def in_turn(self) -> Iterator[Shard]:
+        return iter(self.shards)
+
+    def only(self) -> Shard | None:
+        return self.shards[0] if len(self.shards) == 1 else None
+
+
+def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Sum tuples term by term, holding one at a time."""
+    remaining = iter(parts)
+    total = next(remaining)
+    for part in remaining:
+        total = tuple(a + b for a, b in zip(total, part, strict=True))
+    return total

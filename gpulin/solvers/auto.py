@@ -1,0 +1,77 @@
+"""The default solver: chooses a method from the loss and the shape of the problem."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpulin.losses import Array, KinkedLoss
+from gpulin.objective.objective import Objective
+from gpulin.objective.values import loss_alone
+from gpulin.preconditioners.ladder import Ladder
+from gpulin.solvers import smooth
+from gpulin.solvers.lbfgs import Lbfgs
+from gpulin.solvers.newton import Newton
+from gpulin.solvers.orthant import OrthantNewton
+from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.proximal_point import ProximalPoint
+
+MOST_STORED_SCORES = 1 << 26
+
+
+def stores_scores(objective: Objective) -> bool:
+    """Whether the method keeps an n×K table. Sparse products with one are far cheaper than passes."""
+    profile = objective.profile
+    sparse_newton = profile.sparse and profile.scores <= MOST_STORED_SCORES
+    return isinstance(objective.loss, KinkedLoss) or objective.l1 > 0 or sparse_newton
+
+
+def needs_float64(objective: Objective, tol: float) -> bool:
+    """float32 scores lose their digits to features far from zero, and resolve F only so far."""
+    profile = objective.profile
+    return tol < 1e-6 or profile.offset_ratio > 300 or profile.outlier_ratio > 1e4
+
+
+class AutoSolver:
+    """Keeps its preconditioner and duals, so that a neighbouring problem is solved sooner."""
+
+    def __init__(self) -> None:
+        self.ladder = Ladder()
+        self.proximal_point = ProximalPoint(self.ladder)
+
+    def solve(self, objective: Objective, theta: Array, tol: float, progress: Progress) -> Stop:
+        if objective.dtype != np.float64 and needs_float64(objective, tol):
+            objective = objective.widened()
+        theta = objective.without_shift(theta.copy())
+        if not isinstance(objective.loss, KinkedLoss):
+            return smooth.minimise(objective, theta, tol, progress, self._method)
+        if objective.l2:
+            return self.proximal_point.minimise(objective, theta, tol, progress)
+        return self._unpenalised_hinge(objective, theta, tol, progress)
+
+    def _method(self, objective: Objective) -> smooth.Method:
+        if objective.l1:
+            return OrthantNewton(self.ladder)
+        return Newton(self.ladder) if stores_scores(objective) else Lbfgs(objective, self.ladder)
+
+    def _unpenalised_hinge(
+        self, objective: Objective, theta: Array, tol: float, progress: Progress
+    ) -> Stop:
+        """A linear programme. Lower a penalty until it no longer matters."""
+        profile, stop = objective.profile, Stop.PRECISION
+        narrowest = profile.squared_norm / (objective.layout.features * profile.scale_ratio**2)
+        for power in range(2, 14, 2):
+            l2 = narrowest * profile.weight / profile.examples / 10**power
+            progress.value = np.inf
+            stop = self.proximal_point.minimise(replace(objective, l2=l2), theta, tol / 2, progress)
+            assert progress.best is not None
+            (reached, theta), total = progress.best, progress.value
+            losses, doubled = objective.read(
+                *(loss_alone(reached, objective.loss, theta * scale) for scale in (1, 2))
+            )
+            if doubled == 0:
+                progress.record(reached, theta * 2, 0.0, 0.0, final=True)
+                return Stop.NO_MISTAKES
+            progress.record(reached, theta, losses, total - losses + tol / 2 * total, final=True)
+            if not stop.converged or total - losses <= tol / 10 * losses:
+                return stop
+        return Stop.PRECISION

@@ -1,0 +1,183 @@
+"""Mini-batch SGD, which for the perceptron losses is the perceptron algorithm.
+
+A step touches only the columns that its batch uses. Each column remembers when it was last
+touched, and then catches up on its penalty and its share of the average in closed form. So a sparse
+step costs its non-zeros, and gives what the same step on dense rows would.
+
+Without a learning rate, steps are AdaGrad's (Duchi, Hazan and Singer, 2011) in each column's own
+units, about the column's mean where that is far from zero.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from gpulin.losses import Array
+from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.shards import Shard
+from gpulin.solvers.audit import Audit
+from gpulin.solvers.orthant import shrink
+from gpulin.solvers.progress import Progress, Stop
+
+T = dict(eta=3.0)
+
+
+@dataclass
+class Position:
+    """All that another pass needs. Arrays have a row for each column of X, and one for b."""
+
+    weights: Array  # (d + 1, K); the last row is the score at `offsets`
+    totals: Array | None  # of the weights over all steps, when averaging
+    squares: Array  # (d + 1,) sums of squared gradients
+    scales: Array  # (d + 1,)
+    offsets: Array  # (d + 1,)
+    seed: int
+    steps: int = 0
+    epochs: int = 0
+    weight_seen: float = 0.0
+
+    @classmethod
+    def at(cls, objective: Objective, theta: Array, seed: int) -> "Position":
+        xp, (W, b) = objective.xp, objective.layout.split(theta)
+        K, d = W.shape
+        weights = xp.zeros((d + 1, K))
+        weights[:d], weights[d] = W.T, 0 if b is None else b
+        return cls(weights, None, xp.zeros(d + 1), xp.zeros(d + 1), xp.zeros(d + 1), seed)
+
+    def converted(self, convert: Any) -> "Position":
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
+        return replace(self, **{k: convert(v) for k, v in arrays.items() if hasattr(v, "ndim")})
+
+
+class StochasticSolver:
+    def __init__(
+        self,
+        objective: Objective,
+        position: Position,
+        rate: float | None,
+        batch_size: int | None,
+        average: bool,
+    ) -> None:
+        xp, profile, d = objective.xp, objective.profile, objective.layout.features
+        self.objective, self.position, self.rate = objective, position, rate
+        self.batch_size = batch_size or min(max(profile.examples // 128, 1), 512)
+        position.weight_seen += profile.weight
+        self.l2, self.l1 = (
+            xp.concatenate([xp.full(d, penalty / objective.C / position.weight_seen), xp.zeros(1)])
+            for penalty in (objective.l2, objective.l1)
+        )
+        if not average:
+            position.totals = None
+        elif position.totals is None:
+            position.totals = position.weights * position.steps
+        self.touched = xp.full(d + 1, position.steps)
+        self.reach = 1.0 if rate else self._measure_columns()
+        self.always = xp.concatenate([xp.flatnonzero(position.offsets), xp.full(1, d)])
+
+    def _measure_columns(self) -> float:
+        """Set the columns' scales and offsets, and return a row's typical length in those units."""
+        objective, position = self.objective, self.position
+        sums = squares = peaks = objective.xp.zeros(objective.layout.features)
+        for shard in objective.shards.in_turn():
+            column = shard.row_weights(np.float64) / objective.profile.weight / shard.head.span
+            sums = sums + shard.matrix.adjoint(column)[0]
+            squares = squares + shard.matrix.adjoint(column, squared=True)[0]
+            peaks = np.maximum(peaks, shard.matrix.peaks())
+        offsets, scales = position.offsets[:-1], position.scales[:-1]
+        if objective.layout.intercept and not position.steps:
+            # Such a column is non-zero in most rows, so touching it at every step costs little.
+            offsets[...] = sums * (sums**2 > 0.501 * squares)
+            position.weights[-1] += offsets @ position.weights[:-1]
+        variances = np.maximum(squares - offsets * (2 * sums - offsets), 1e-12 * squares)
+        scales[...] = np.maximum(scales, np.where(offsets != 0, 3 * variances**0.5, peaks))
+        position.scales[-1] = 1
+        return float(1 + (variances / (scales**2 + 1e-250)).sum()) ** 0.5
+
+    def run(self, tol: float, progress: Progress) -> Stop:
+        steps_each = -(-self.objective.profile.examples // self.batch_size)
+        audit = Audit(tol, self.rate, patience=max(5, min(2000 // steps_each, 50)))
+        while True:
+            self.one_pass()
+            progress.iterations += 1
+            if stop := audit.review(self.objective, self.theta(), progress):
+                return stop
+
+    def one_pass(self) -> None:
+        position = self.position
+        random = np.random.default_rng([position.seed, position.epochs])
+        for shard in self.objective.shards.in_turn():
+            order = shard.backend.put(random.permutation(len(shard)))
+            for start in range(0, len(shard), self.batch_size):
+                self._step(shard[order[start : start + self.batch_size]])
+        self._catch_up(slice(None))
+        position.epochs += 1
+        self.objective.charge(1)
+
+    def theta(self) -> Array:
+        position = self.position
+        weights = position.weights if position.totals is None else position.totals / position.steps
+        return self.objective.layout.join(weights[:-1].T, weights[-1] - position.offsets @ weights)
+
+    def _rates(self, rows: Array | slice) -> Array:
+        if self.rate:
+            return np.full_like(self.l2[rows], self.rate)
+        spread = self.position.scales[rows] * np.sqrt(self.position.squares[rows])
+        return (spread > 0) * (T["eta"] / self.reach) / (spread + 1e-250)
+
+    def _step(self, batch: Shard) -> None:
+        objective, position = self.objective, self.position
+        used, matrix = batch.matrix.compact()
+        rows: Array | slice = slice(None)
+        inner: Array | slice = slice(0, -1)
+        if not isinstance(used, slice):
+            rows = np.unique(np.concatenate([used, self.always]))
+            inner = np.searchsorted(rows, used)
+            self._catch_up(rows)
+        weights, offsets = position.weights[rows], position.offsets[rows]
+        W = weights[inner].T.astype(objective.dtype)
+        b = (weights[-1] - offsets @ weights).astype(objective.dtype)
+        _, dW, db = loss_and_grad(replace(batch, matrix=matrix), objective.loss, W, b)
+
+        gradient = np.zeros_like(weights)
+        gradient[inner] = dW.T
+        if objective.layout.intercept:
+            gradient[-1] = db
+            if len(self.always) > 1:
+                gradient -= offsets[:, None] * db
+        gradient *= objective.profile.examples / (objective.profile.weight * len(batch))
+        if not self.rate:
+            position.squares[rows] += np.einsum("jk,jk->j", gradient, gradient)
+        rates = self._rates(rows)
+        gradient *= rates[:, None]
+        if objective.l2:
+            weights *= self._decay(rows, rates)[:, None]
+        weights -= gradient
+        if objective.l1:
+            weights = shrink(weights, (rates * self.l1[rows])[:, None])
+        position.weights[rows] = weights
+        if position.totals is not None:
+            position.totals[rows] += weights
+        position.steps += 1
+        self.touched[rows] = position.steps
+
+    def _decay(self, rows: Array | slice, rates: Array) -> Array:
+        return np.maximum(1 - rates * self.l2[rows], 0)
+
+    def _catch_up(self, rows: Array | slice) -> None:
+        """Take the steps in which these columns had no gradient but the penalty's."""
+        objective, position = self.objective, self.position
+        if not (objective.l2 or objective.l1 or position.totals is not None):
+            return
+        missed, rates = position.steps - self.touched[rows], self._rates(rows)
+        weights, decay = position.weights[rows], self._decay(rows, rates)
+        kept = decay**missed
+        series = np.where(decay < 1, (1 - kept) / np.maximum(1 - decay, 1e-250), missed)
+        if position.totals is not None:
+            position.totals[rows] += weights * (decay * series)[:, None]
+        if objective.l2:
+            weights = weights * kept[:, None]
+        if objective.l1:
+            weights = shrink(weights, (rates * self.l1[rows] * series)[:, None])
+        position.weights[rows] = weights
+        self.touched[rows] = position.steps

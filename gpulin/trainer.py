@@ -1,0 +1,338 @@
+"""The estimator: options in, fitted attributes and predictions out."""
+
+import os
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import validate_data
+
+from gpulin.data.candidates import Candidates
+from gpulin.data.examples import Choices, Examples, LabelledRows
+from gpulin.data.features import check_features, on_host
+from gpulin.data.labels import (
+    check_cost,
+    check_labels,
+    check_weights,
+    classes_and_indices,
+    indices_among,
+)
+from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
+from gpulin.fitting.options import Options
+from gpulin.fitting.path import fit_path
+from gpulin.losses import Array
+from gpulin.losses.softmax import log_softmax, softmax
+from gpulin.model import Model, check_label_features, each_class, margins_of, top_classes
+from gpulin.prediction import Scorer, answer_groups, answer_labels, answer_rows
+from gpulin.solvers.progress import Stop
+
+
+def _has_probabilities(trainer: "Trainer") -> bool:
+    if trainer.loss not in ("softmax", "ova_logistic"):
+        raise AttributeError(
+            f"loss={trainer.loss!r} has no probabilities; softmax and ova_logistic do"
+        )
+    return True
+
+
+class Trainer(ClassifierMixin, BaseEstimator):
+    """A linear classifier that minimises ½‖W‖² + C Σ wᵢ loss(W xᵢ + b, yᵢ).
+
+    Parameters
+    ----------
+    loss : "softmax", "hinge", "perceptron", "ova_logistic", "ova_hinge", "ova_squared_hinge" or
+        "ova_perceptron".
+    C : the weight of the loss against the penalty; `inf` for no penalty.
+    backend : "cuda", "numpy", or "auto" for whichever is usable and quicker.
+    fit_intercept : whether to fit b, which is never penalised.
+    tol : how far F may end above its minimum, as a fraction of F. By default 1e-4, or 1e-3 for
+        "hinge" and "ova_hinge".
+    solver : "auto" needs no step size; "gd" and "sgd" take `learning_rate`.
+    max_iter : the most steps, or for "sgd" and the perceptrons, passes.
+    learning_rate : a fixed step on the gradient of F / (C Σw); by default one is chosen.
+    batch_size : examples in a step of "sgd" or a perceptron.
+    l1_ratio : ρ in the penalty (1 - ρ)/2 ‖W‖² + ρ‖W‖₁, for the smooth losses.
+    class_weight : a dict from label to weight, or "balanced". It multiplies the row weights.
+    cost : `cost[true, predicted]`: target margins for "hinge"; what `predict` minimises in
+        expectation for "softmax".
+    label_features : Φ, a row for each class; class y then scores xᵀAΦ[y], and `coef_` is Aᵀ.
+    average : return the mean of all iterates of "sgd" or a perceptron.
+    warm_start : start `fit` from the present weights.
+    random_state : seeds the order of rows for "sgd" and the perceptrons.
+    verbose : 1 prints each iteration; 0 shows a bar on a long fit in a terminal; -1 is silent.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_ : NumPy arrays, on every backend.
+    report_ : backend, converged, stop_reason, objective, passes, seconds and history of the fit.
+    C_, path_ : the best C and the scores of all, after `fit_path`.
+    """
+
+    def __init__(
+        self,
+        loss: str = "softmax",
+        C: float = 1.0,
+        *,
+        backend: str = "auto",
+        fit_intercept: bool = True,
+        tol: float | None = None,
+        solver: str = "auto",
+        max_iter: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        l1_ratio: float = 0.0,
+        class_weight: Any = None,
+        cost: Any = None,
+        label_features: Any = None,
+        average: bool = False,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.loss = loss
+        self.C = C
+        self.backend = backend
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.solver = solver
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        self.cost = cost
+        self.label_features = label_features
+        self.average = average
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on X, or on `Candidates` with a flag for each row as y."""
+        options = self._options()
+        examples = self._examples(X, y, sample_weight, self.class_weight)
+        earlier = self._model() if self.warm_start and hasattr(self, "coef_") else None
+        outcome = fit(options, examples, earlier)
+        self._adopt(outcome, examples)
+        warn_if_unconverged(options, outcome)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass of SGD or the perceptron over these rows.
+
+        If the first call's y does not show every class, list them all in `classes`.
+        """
+        options, earlier = self._options(), None
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                "partial_fit sees too few rows to balance; give class_weight as a dict"
+            )
+        if classes is not None:
+            classes = classes_and_indices(np.ravel(on_host(classes)))[0]
+        if hasattr(self, "coef_"):
+            earlier = self._model()
+            self._check_columns(X)
+            if classes is not None and not np.array_equal(classes, self.classes_):
+                raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
+            classes = self.classes_
+        examples = self._examples(X, y, sample_weight, self.class_weight, classes)
+        if len(examples.classes) < 2:
+            raise ValueError("y has only one class; list all in `classes` on the first call")
+        outcome = fit_one_pass(options, examples, earlier, getattr(self, "_position", None))
+        self._adopt(outcome, examples, keep_names=earlier is not None)
+        return self
+
+    def fit_path(
+        self,
+        X: Any,
+        y: Any,
+        Cs: Any,
+        *,
+        validation: Any = None,
+        cv: Any = 5,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Score each C on `validation=(X, y)` or by folds, and keep the fit at the best."""
+        options, examples = self._options(), self._examples(X, y, sample_weight, None)
+        if not isinstance(examples, LabelledRows):
+            raise ValueError("fit_path takes an array X; for Candidates, loop with warm_start=True")
+        if validation is not None:
+            validation = examples.held_out(validation)
+        outcome, C, path = fit_path(options, examples, Cs, validation, cv)
+        self._adopt(outcome, examples)
+        self.C_, self.path_ = C, path
+        return self
+
+    def decision_function(self, X: Any, *, label_features: Any = None) -> Any:
+        """Scores, (n, K); for two classes the second's lead, (n,); for Candidates, one a row."""
+        model, X = self._model(label_features), self._check_columns(X)
+        two = len(model.classes) == 2 and label_features is None
+
+        def scores(scorer: Scorer, S: Array, rows: slice) -> Array:
+            return S if not two else S[:, 0] if S.shape[1] == 1 else S[:, 1] - S[:, 0]
+
+        rows = X.features if isinstance(X, Candidates) else X
+        return answer_rows(model, rows, self.backend, scores)
+
+    def predict(self, X: Any, *, label_features: Any = None) -> Any:
+        """Labels; for Candidates a flag a row; with new `label_features`, row numbers of those."""
+        model, X = self._model(label_features), self._check_columns(X)
+        if isinstance(X, Candidates):
+            return answer_groups(model, X, self.backend, _flag_best)
+        return answer_labels(model, X, self.backend)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any, *, label_features: Any = None) -> Any:
+        """Probabilities, (n, K); for Candidates one a row, summing to 1 in each group."""
+        model, X = self._model(label_features), self._check_columns(X)
+        if isinstance(X, Candidates):
+            return answer_groups(model, X, self.backend, softmax)
+        return answer_rows(model, X, self.backend, lambda _, S, rows: model.probabilities(S))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any, *, label_features: Any = None) -> Any:
+        """The logarithm of `predict_proba`, finite even where that rounds to 0."""
+        model, X = self._model(label_features), self._check_columns(X)
+        if isinstance(X, Candidates):
+            return answer_groups(model, X, self.backend, log_softmax)
+        return answer_rows(model, X, self.backend, lambda _, S, rows: model.log_probabilities(S))
+
+    def predict_top_k(self, X: Any, k: int, *, label_features: Any = None) -> Any:
+        """The k best labels of each row, best first, (n, k)."""
+        model, X = self._model(label_features), self._check_rows(X, "predict_top_k")
+        if not isinstance(k, Integral) or not 1 <= k <= len(model.classes):
+            raise ValueError(f"k must be from 1 to the {len(model.classes)} classes; got {k!r}")
+
+        def best(scorer: Scorer, S: Array, rows: slice) -> Array:
+            return top_classes(model.merits(S, scorer.cost), k)
+
+        return answer_labels(model, X, self.backend, best)
+
+    def margins(self, X: Any, y: Any) -> Any:
+        """Each row's true score minus its best other score."""
+        model, X = self._model(), self._check_rows(X, "margins")
+        indices = indices_among(model.classes, check_labels(y, X.shape[0]))
+
+        def margins(scorer: Scorer, S: Array, rows: slice) -> Array:
+            return margins_of(each_class(S), scorer.backend.put(indices[rows]))
+
+        return answer_rows(model, X, self.backend, margins)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy; for Candidates, the share of groups whose choice is predicted."""
+        predicted = on_host(self.predict(X))
+        if isinstance(X, Candidates):
+            return Choices.checked(X, y, sample_weight).accuracy(predicted)
+        labels = check_labels(y, len(predicted))
+        if labels.ndim == 2:
+            labels = self.classes_[labels.argmax(axis=1)]
+        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(
+                f"y has labels like {labels[0]!r}, the model like {self.classes_[0]!r}"
+            )
+        return float(
+            np.average(predicted == labels, weights=check_weights(sample_weight, len(labels)))
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model atomically, as safetensors. `gpulin.load` reads it."""
+        from gpulin.io.model_file import write_model
+
+        self._model()
+        options = self.get_params(deep=False)
+        write_model(path, options, {k: v for k, v in vars(self).items() if k not in options})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _options(self) -> Options:
+        return Options(**{name: getattr(self, name) for name in Options.__dataclass_fields__})
+
+    def _examples(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, classes: Any = None
+    ) -> Examples:
+        if isinstance(X, Candidates):
+            return Choices.checked(X, y, sample_weight)
+        examples = LabelledRows.checked(X, y, sample_weight, classes)
+        if self.label_features is not None and classes is None:
+            examples = examples.among_numbered(np.shape(self.label_features)[0])
+        return examples.weighted(class_weight)
+
+    def _adopt(self, outcome: Fit, examples: Examples, *, keep_names: bool = False) -> None:
+        """Replace the fitted attributes all at once, so that a failed fit leaves the old ones."""
+        for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_",))):
+            vars(self).pop(name, None)
+        if examples.feature_names is not None and not keep_names:
+            self.feature_names_in_ = examples.feature_names
+        model = outcome.model
+        self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
+        self.n_features_in_ = model.coef.shape[-1]
+        self.n_iter_, self.report_ = outcome.report.iterations, outcome.report
+        self._label_features, self._position = model.label_features, outcome.position
+        if outcome.stop is Stop.INTERRUPTED:
+            raise KeyboardInterrupt
+
+    def _model(self, label_features: Any = None) -> Model:
+        if not hasattr(self, "coef_"):
+            raise NotFittedError("this Trainer is not fitted yet: call fit first")
+        cost = check_cost(self.cost, len(self.classes_)) if self.loss == "softmax" else None
+        fitted = getattr(self, "_label_features", None)
+        model = Model(self.loss, self.classes_, self.coef_, self.intercept_, cost, fitted)
+        if label_features is None:
+            return model
+        features = check_label_features(label_features)
+        if fitted is None or features.shape[1] != fitted.shape[1]:
+            had = "none" if fitted is None else fitted.shape[1]
+            raise ValueError(f"label_features has {features.shape[1]} columns; the fit had {had}")
+        return replace(model, classes=np.arange(len(features)), cost=None, label_features=features)
+
+    def _check_columns(self, X: Any) -> Any:
+        """X, checked, if it has the columns of the fit."""
+        if isinstance(X, Candidates) != (self.coef_.ndim == 1):
+            kind = "Candidates" if self.coef_.ndim == 1 else "an array, not Candidates"
+            raise ValueError(f"X must be {kind}, as it was in the fit")
+        names = getattr(self, "feature_names_in_", None)
+        if isinstance(X, Candidates):
+            if not (
+                names is None or X.feature_names is None or np.array_equal(names, X.feature_names)
+            ):
+                raise ValueError(
+                    "the features of X differ from the fit's; build it with "
+                    "feature_names=trainer.feature_names_in_"
+                )
+            checked = X
+        else:
+            if names is not None or hasattr(X, "columns"):
+                validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            checked = check_features(X)
+        if checked.shape[1] != self.coef_.shape[-1]:
+            raise ValueError(
+                f"X has {checked.shape[1]} features, but Trainer is expecting "
+                f"{self.coef_.shape[-1]} features as input"
+            )
+        return checked
+
+    def _check_rows(self, X: Any, method: str) -> Any:
+        if isinstance(X, Candidates):
+            raise ValueError(f"{method} needs classes; for Candidates use decision_function")
+        return self._check_columns(X)
+
+
+def _flag_best(S: Array) -> Array:
+    return S.argmax(axis=1)[:, None] == np.arange(S.shape[1], like=S)
+
+
+def load(path: str | os.PathLike[str]) -> Trainer:
+    """Read a model that `Trainer.save` wrote. No code in the file is run."""
+    from gpulin.io.model_file import read_model
+
+    options, fitted = read_model(path)
+    trainer = Trainer(**options)
+    vars(trainer).update(fitted)
+    return trainer
