@@ -11,23 +11,19 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
+from gpulin.data.arrays import is_dask
+from gpulin.data.blocks import whole_rows
 from gpulin.data.candidates import Candidates
-from gpulin.data.examples import Choices, Examples, LabelledRows
+from gpulin.data.choices import Choices
+from gpulin.data.examples import Examples, LabelledRows
 from gpulin.data.features import check_features, on_host
-from gpulin.data.labels import (
-    check_cost,
-    check_labels,
-    check_weights,
-    classes_and_indices,
-    indices_among,
-)
+from gpulin.data.labels import check_cost, classes_and_indices
+from gpulin.data.spread import SpreadRows
 from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
-from gpulin.fitting.options import Options
+from gpulin.fitting.options import Options, check_memory_limit
 from gpulin.fitting.path import fit_path
-from gpulin.losses import Array
-from gpulin.losses.softmax import log_softmax, softmax
-from gpulin.model import Model, check_label_features, each_class, margins_of, top_classes
-from gpulin.prediction import Scorer, answer_groups, answer_labels, answer_rows
+from gpulin.model import Model, check_label_features
+from gpulin.prediction.predictor import Predictor
 from gpulin.solvers.progress import Stop
 
 
@@ -64,6 +60,9 @@ class Trainer(ClassifierMixin, BaseEstimator):
     warm_start : start `fit` from the present weights.
     random_state : seeds the order of rows for "sgd" and the perceptrons.
     verbose : 1 prints each iteration; 0 shows a bar on a long fit in a terminal; -1 is silent.
+    memory_limit : the most bytes to take on the backend, besides X as it was given. Rows that do
+        not fit on a card are streamed; by default the limit is the memory that is free.
+    checkpoint : a file to keep the running fit in. The same `fit` resumes from it if killed.
 
     Attributes
     ----------
@@ -92,6 +91,8 @@ class Trainer(ClassifierMixin, BaseEstimator):
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
+        memory_limit: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.loss = loss
         self.C = C
@@ -110,6 +111,8 @@ class Trainer(ClassifierMixin, BaseEstimator):
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, or on `Candidates` with a flag for each row as y."""
@@ -126,7 +129,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
         If the first call's y does not show every class, list them all in `classes`.
         """
-        options, earlier = self._options(), None
+        options, earlier = self._options("partial_fit"), None
         if isinstance(self.class_weight, str):
             raise ValueError(
                 "partial_fit sees too few rows to balance; give class_weight as a dict"
@@ -157,9 +160,13 @@ class Trainer(ClassifierMixin, BaseEstimator):
         sample_weight: Any = None,
     ) -> Self:
         """Score each C on `validation=(X, y)` or by folds, and keep the fit at the best."""
-        options, examples = self._options(), self._examples(X, y, sample_weight, None)
-        if not isinstance(examples, LabelledRows):
-            raise ValueError("fit_path takes an array X; for Candidates, loop with warm_start=True")
+        options = self._options("fit_path")
+        if isinstance(X, Candidates) or is_dask(X):
+            raise ValueError(
+                "fit_path takes no Candidates or Dask array; loop over C with warm_start=True"
+            )
+        examples = self._examples(X, y, sample_weight, None)
+        assert isinstance(examples, LabelledRows)
         if validation is not None:
             validation = examples.held_out(validation)
         outcome, C, path = fit_path(options, examples, Cs, validation, cv)
@@ -169,74 +176,39 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any, *, label_features: Any = None) -> Any:
         """Scores, (n, K); for two classes the second's lead, (n,); for Candidates, one a row."""
-        model, X = self._model(label_features), self._check_columns(X)
-        two = len(model.classes) == 2 and label_features is None
-
-        def scores(scorer: Scorer, S: Array, rows: slice) -> Array:
-            return S if not two else S[:, 0] if S.shape[1] == 1 else S[:, 1] - S[:, 0]
-
-        rows = X.features if isinstance(X, Candidates) else X
-        return answer_rows(model, rows, self.backend, scores)
+        predictor = self._predictor(label_features)
+        two = len(self.classes_) == 2 and label_features is None
+        return predictor.scores(self._check_columns(X), lead_of_two=two)
 
     def predict(self, X: Any, *, label_features: Any = None) -> Any:
         """Labels; for Candidates a flag a row; with new `label_features`, row numbers of those."""
-        model, X = self._model(label_features), self._check_columns(X)
-        if isinstance(X, Candidates):
-            return answer_groups(model, X, self.backend, _flag_best)
-        return answer_labels(model, X, self.backend)
+        return self._predictor(label_features).labels(self._check_columns(X))
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any, *, label_features: Any = None) -> Any:
         """Probabilities, (n, K); for Candidates one a row, summing to 1 in each group."""
-        model, X = self._model(label_features), self._check_columns(X)
-        if isinstance(X, Candidates):
-            return answer_groups(model, X, self.backend, softmax)
-        return answer_rows(model, X, self.backend, lambda _, S, rows: model.probabilities(S))
+        return self._predictor(label_features).probabilities(self._check_columns(X), log=False)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any, *, label_features: Any = None) -> Any:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
-        model, X = self._model(label_features), self._check_columns(X)
-        if isinstance(X, Candidates):
-            return answer_groups(model, X, self.backend, log_softmax)
-        return answer_rows(model, X, self.backend, lambda _, S, rows: model.log_probabilities(S))
+        return self._predictor(label_features).probabilities(self._check_columns(X), log=True)
 
     def predict_top_k(self, X: Any, k: int, *, label_features: Any = None) -> Any:
         """The k best labels of each row, best first, (n, k)."""
-        model, X = self._model(label_features), self._check_rows(X, "predict_top_k")
-        if not isinstance(k, Integral) or not 1 <= k <= len(model.classes):
-            raise ValueError(f"k must be from 1 to the {len(model.classes)} classes; got {k!r}")
-
-        def best(scorer: Scorer, S: Array, rows: slice) -> Array:
-            return top_classes(model.merits(S, scorer.cost), k)
-
-        return answer_labels(model, X, self.backend, best)
+        predictor, X = self._predictor(label_features), self._check_rows(X, "predict_top_k")
+        count = len(predictor.model.classes)
+        if not isinstance(k, Integral) or not 1 <= k <= count:
+            raise ValueError(f"k must be from 1 to the {count} classes; got {k!r}")
+        return predictor.top_labels(X, k)
 
     def margins(self, X: Any, y: Any) -> Any:
         """Each row's true score minus its best other score."""
-        model, X = self._model(), self._check_rows(X, "margins")
-        indices = indices_among(model.classes, check_labels(y, X.shape[0]))
-
-        def margins(scorer: Scorer, S: Array, rows: slice) -> Array:
-            return margins_of(each_class(S), scorer.backend.put(indices[rows]))
-
-        return answer_rows(model, X, self.backend, margins)
+        return self._predictor().margins(self._check_rows(X, "margins"), y)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; for Candidates, the share of groups whose choice is predicted."""
-        predicted = on_host(self.predict(X))
-        if isinstance(X, Candidates):
-            return Choices.checked(X, y, sample_weight).accuracy(predicted)
-        labels = check_labels(y, len(predicted))
-        if labels.ndim == 2:
-            labels = self.classes_[labels.argmax(axis=1)]
-        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
-            raise ValueError(
-                f"y has labels like {labels[0]!r}, the model like {self.classes_[0]!r}"
-            )
-        return float(
-            np.average(predicted == labels, weights=check_weights(sample_weight, len(labels)))
-        )
+        return self._predictor().accuracy(self._check_columns(X), y, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model atomically, as safetensors. `gpulin.load` reads it."""
@@ -251,7 +223,9 @@ class Trainer(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _options(self) -> Options:
+    def _options(self, method: str = "fit") -> Options:
+        if self.checkpoint is not None and method != "fit":
+            raise ValueError(f"checkpoint applies to fit, not to {method}; set it to None")
         return Options(**{name: getattr(self, name) for name in Options.__dataclass_fields__})
 
     def _examples(
@@ -259,15 +233,20 @@ class Trainer(ClassifierMixin, BaseEstimator):
     ) -> Examples:
         if isinstance(X, Candidates):
             return Choices.checked(X, y, sample_weight)
-        examples = LabelledRows.checked(X, y, sample_weight, classes)
-        if self.label_features is not None and classes is None:
-            examples = examples.among_numbered(np.shape(self.label_features)[0])
+        examples = (SpreadRows if is_dask(X) else LabelledRows).checked(
+            X, y, sample_weight, classes
+        )
+        if self.label_features is not None and classes is None and not examples.soft:
+            # Labels that are row numbers of Φ make every row a class, seen or not.
+            seen, count = examples.classes, len(check_label_features(self.label_features))
+            if seen.dtype.kind in "iu" and seen[0] >= 0 and seen[-1] < count:
+                examples = examples.among(np.arange(count))
         return examples.weighted(class_weight)
 
     def _adopt(self, outcome: Fit, examples: Examples, *, keep_names: bool = False) -> None:
         """Replace the fitted attributes all at once, so that a failed fit leaves the old ones."""
         for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_",))):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if examples.feature_names is not None and not keep_names:
             self.feature_names_in_ = examples.feature_names
         model = outcome.model
@@ -277,6 +256,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
         self._label_features, self._position = model.label_features, outcome.position
         if outcome.stop is Stop.INTERRUPTED:
             raise KeyboardInterrupt
+
+    def _predictor(self, label_features: Any = None) -> Predictor:
+        model = self._model(label_features)
+        return Predictor(model, self.backend, check_memory_limit(self.memory_limit))
 
     def _model(self, label_features: Any = None) -> Model:
         if not hasattr(self, "coef_"):
@@ -310,7 +293,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
         else:
             if names is not None or hasattr(X, "columns"):
                 validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-            checked = check_features(X)
+            checked = whole_rows(X) if is_dask(X) else check_features(X)
         if checked.shape[1] != self.coef_.shape[-1]:
             raise ValueError(
                 f"X has {checked.shape[1]} features, but Trainer is expecting "
@@ -324,15 +307,11 @@ class Trainer(ClassifierMixin, BaseEstimator):
         return self._check_columns(X)
 
 
-def _flag_best(S: Array) -> Array:
-    return S.argmax(axis=1)[:, None] == np.arange(S.shape[1], like=S)
-
-
 def load(path: str | os.PathLike[str]) -> Trainer:
     """Read a model that `Trainer.save` wrote. No code in the file is run."""
     from gpulin.io.model_file import read_model
 
     options, fitted = read_model(path)
     trainer = Trainer(**options)
-    vars(trainer).update(fitted)
+    trainer.__dict__.update(fitted)
     return trainer

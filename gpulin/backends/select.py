@@ -8,6 +8,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from gpulin.backends import cuda
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
@@ -53,6 +55,13 @@ def running(X: Any, for_host_data: Backend) -> Iterator[Backend]:
             yield backend
     else:
         yield for_host_data
+
+
+@contextmanager
+def working(backend: Backend) -> Iterator[None]:
+    """Around a solver's calls. Trial steps may overflow; it sees that and steps back."""
+    with backend.working(), np.errstate(all="ignore"):
+        yield
 
 
 @cache

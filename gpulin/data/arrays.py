@@ -26,6 +26,11 @@ def is_tensor(array: Any) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def is_dask(array: Any) -> bool:
+    module = sys.modules.get("dask.array")
+    return isinstance(array, getattr(module, "Array", ()))
+
+
 def host_view(array: Any) -> np.ndarray:
     """Any array in host memory as a NumPy array."""
     if is_tensor(array):

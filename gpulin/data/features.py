@@ -7,12 +7,17 @@ import numpy as np
 from gpulin.backends import cuda
 from gpulin.backends.base import Backend, Matrix
 from gpulin.data.arrays import host_view, is_on_device, is_sparse, is_tensor
+from gpulin.shards.part import Rows
 
 
 def check_features(X: Any, name: str = "X") -> Any:
     """X as a 2-D numeric array or CSR matrix, where it already lives. Its entries are not read."""
     if type(X) is not np.ndarray or X.dtype.kind not in "fiub":
         X = _as_array(X, name)
+    return check_shape(X, name)
+
+
+def check_shape(X: Any, name: str = "X") -> Any:
     if len(X.shape) != 2:
         raise ValueError(
             f"{name} must have one row an example, but its shape is {tuple(X.shape)}. Reshape your "
@@ -35,7 +40,7 @@ def _as_array(X: Any, name: str) -> Any:
     if is_sparse(X):
         if X.ndim != 2 or (X.format == "csr" and X.has_canonical_format):
             return X
-        X = X.tocsr(copy=True)
+        X = X.copy() if X.format == "csr" else X.tocsr()
         X.sum_duplicates()
         return X
     if is_on_device(X):
@@ -78,8 +83,13 @@ def on_host(array: Any) -> Any:
         return backend.get(backend.put(array))
 
 
-def require_finite(backend: Backend, matrix: Matrix, name: str = "X", first_row: int = 0) -> None:
-    """Name the first NaN or infinity in the matrix, if it has one. Costs one read."""
+def require_finite(
+    backend: Backend, matrix: Matrix, name: str = "X", first_row: int = 0, rows: Rows | None = None
+) -> None:
+    """Name the first NaN or infinity in the matrix, if it has one. Costs one read.
+
+    The matrix holds the caller's `rows`, or all of them, counted from `first_row`.
+    """
     if matrix.dtype.kind in "iub":
         return
     dtype = np.float64 if matrix.dtype == np.float64 else np.float32
@@ -91,4 +101,5 @@ def require_finite(backend: Backend, matrix: Matrix, name: str = "X", first_row:
         entries = backend.get(matrix.take(slice(row, row + 1)).dense(np.float64))[0]
         column = int(np.argmin(np.isfinite(entries)))
         cause = "NaN" if np.isnan(entries[column]) else "infinity"
-        raise ValueError(f"{name} contains {cause} in row {first_row + row}, column {column}")
+        row = first_row + (row if rows is None else int(rows[row]))
+        raise ValueError(f"{name} contains {cause} in row {row}, column {column}")

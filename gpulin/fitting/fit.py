@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpulin.data.examples import Examples
+from gpulin.fitting.checkpoint import Checkpoint, read_checkpoint
 from gpulin.fitting.feedback import feedback
+from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options
 from gpulin.fitting.problem import Problem, opened
 from gpulin.fitting.report import Report
@@ -25,7 +27,7 @@ FINEST_TOL = {True: 1e-10, False: 1e-15}
 """By whether X is float32 or narrower. Such data do not define F any more closely."""
 
 TINY_WORK = 4000
-"""Multiply-adds in a pass under which a default fit goes on to the last digits: they cost little."""
+"""Multiply-adds in a pass under which a default fit goes on to the last digits, being cheap."""
 
 
 @dataclass(frozen=True)
@@ -36,36 +38,56 @@ class Fit:
     position: Position | None = None  # on the host; where a stochastic solver would go on from
 
 
+@releasing_memory
 def fit(options: Options, examples: Examples, earlier: Model | None) -> Fit:
     """An interrupted fit returns too, with `Stop.INTERRUPTED`, if it has any model to show."""
-    started = time.perf_counter()
+    started, path, checkpoint = time.perf_counter(), options.checkpoint, None
     require_two_classes(examples)
-    with opened(options, examples, centred=options.method == "auto") as problem:
-        return solve(problem, options.C, problem.start(earlier), AutoSolver(), started)[0]
+    found = None if path is None else read_checkpoint(path)
+    with opened(options, examples) as (setting, examples):
+        problem = Problem(setting, examples)
+        theta = problem.start(earlier)
+        if path is not None:
+            checkpoint = Checkpoint(path, problem)
+            theta = checkpoint.resume(found, theta, warm=earlier is not None)
+        return solve(problem, options.C, theta, AutoSolver(), started, checkpoint)[0]
 
 
 def solve(
-    problem: Problem, C: float, theta: Array, auto: AutoSolver, started: float
+    problem: Problem,
+    C: float,
+    theta: Array,
+    auto: AutoSolver,
+    started: float,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Fit, Array]:
     options, objective, position = problem.options, problem.objective(C), None
+    if options.method == "sgd":
+        position = checkpoint.position if checkpoint else None
+        position = position or Position.at(objective, theta, options.seed())
     with feedback(options.verbose, options.tolerance) as watch:
-        progress = Progress(options.iterations, watch)
+        progress = Progress(options.iterations, watch, *filter(None, [checkpoint]))
+        if checkpoint:
+            progress.iterations, checkpoint.position = checkpoint.iterations, position
         try:
-            if options.method == "auto":
-                stop = _solve_auto(problem, objective, theta, auto, progress)
+            if position:
+                stop = _stochastic(options, objective, position).run(options.tolerance, progress)
             elif options.method == "gd":
                 stop = gradient_descent(objective, theta, options.tolerance, progress, options.rate)
             else:
-                position = Position.at(objective, theta, options.seed())
-                stop = _stochastic(options, objective, position).run(options.tolerance, progress)
+                stop = _solve_auto(problem, objective, theta, auto, progress)
         except KeyboardInterrupt:
             if progress.best is None:
                 raise
             stop, position = Stop.INTERRUPTED, None
+    # In the middle of a pass, SGD's position is not one to go on from.
+    if checkpoint and (stop is not Stop.INTERRUPTED or options.method == "auto"):
+        checkpoint.write(progress, None if stop is Stop.INTERRUPTED else stop)
     assert progress.best is not None
     return _outcome(problem, progress, stop, started, position), progress.best[1]
 
 
+@releasing_memory
 def fit_one_pass(
     options: Options, examples: Examples, earlier: Model | None, position: Position | None
 ) -> Fit:
@@ -73,8 +95,9 @@ def fit_one_pass(
     started = time.perf_counter()
     if not examples.class_totals.any():
         raise ValueError("sample_weight is zero for every row")
-    options = replace(options, solver="sgd")
-    with opened(options, examples, centred=False) as problem:
+    options = replace(options, solver="sgd", tol=0)
+    with opened(options, examples) as (setting, examples):
+        problem = Problem(setting, examples)
         objective, theta = problem.objective(options.C), problem.start(earlier)
         if position is None:
             position = Position.at(objective, theta, options.seed())
@@ -132,7 +155,7 @@ def _outcome(
     model, backend = problem.model(*progress.best), problem.backend
     passes = round(progress.best[0].meter.passes, 1)
     report = Report(
-        backend.name,
+        problem.placed.backend_name,
         stop.converged,
         stop.value,
         progress.value,

@@ -1,6 +1,7 @@
 """A Trainer's options, checked, with their defaults filled in."""
 
 import math
+import os
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -32,6 +33,8 @@ class Options:
     warm_start: bool
     random_state: Any
     verbose: int
+    memory_limit: int | None
+    checkpoint: str | os.PathLike[str] | None
 
     def __post_init__(self) -> None:
         loss = self.row_loss
@@ -54,6 +57,9 @@ class Options:
         for name in ("fit_intercept", "average", "warm_start"):
             _require(isinstance(getattr(self, name), bool | np.bool_), self, name, "True or False")
         _require(isinstance(self.verbose, Integral), self, "verbose", "an integer")
+        check_memory_limit(self.memory_limit)
+        named = isinstance(self.checkpoint, str | os.PathLike) and os.fspath(self.checkpoint) != ""
+        _require(self.checkpoint is None or named, self, "checkpoint", "a path or None")
 
         if self.l1_ratio and not isinstance(loss, SmoothLoss):
             raise ValueError(f"l1_ratio needs a smooth loss, and {self.loss!r} is not one")
@@ -105,6 +111,12 @@ def check_C(C: Any, name: str = "C") -> float:
     if not _within(C, 1e-300, math.inf):
         raise ValueError(f"{name} must be positive, or inf for no penalty; got {C!r}")
     return float(C)
+
+
+def check_memory_limit(limit: Any) -> int | None:
+    if limit is not None and not _within(limit, 1, 2.0**63):
+        raise ValueError(f"memory_limit must be a number of bytes, such as 2e9; got {limit!r}")
+    return None if limit is None else int(limit)
 
 
 def _within(value: Any, low: float, high: float) -> bool:

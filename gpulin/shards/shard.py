@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.losses import Array, Targets
@@ -14,6 +16,13 @@ class Revision(NamedTuple):
 
     targets: Targets
     examples: Array | None = None
+
+
+def rows_of(examples: Array, span: int) -> Array:
+    """The matrix rows of examples that have `span` each."""
+    if span == 1:
+        return examples
+    return (examples[:, None] * span + np.arange(span, like=examples)).ravel()
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,7 @@ class Shard:
         span = self.head.span
         if isinstance(examples, slice):
             return self.matrix.take(slice(examples.start * span, examples.stop * span))
-        if span > 1:
-            examples = (examples[:, None] * span + self.backend.xp.arange(span)).ravel()
-        return self.matrix.take(examples)
+        return self.matrix.take(rows_of(examples, span))
 
     def row_weights(self, dtype: Any) -> Array:
         """A column with, for each matrix row, its example's weight."""
@@ -65,7 +72,8 @@ class Shards(Protocol):
     arrays or small picklable values, and functions are importable, so both can travel.
     """
 
-    backend: Backend
+    @property
+    def backend(self) -> Backend: ...
 
     def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
         """Add up `terms(shard, *args)`, term by term, in a fixed order."""

@@ -1,0 +1,64 @@
+"""Parts of the training data, checked and put on a backend as shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulin.backends.base import Backend
+from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
+from gpulin.data.arrays import arithmetic_dtype
+from gpulin.data.features import require_finite
+from gpulin.shards import LocalShards, Shards
+from gpulin.shards.budget import Budget, plan
+from gpulin.shards.part import Part
+from gpulin.shards.streamed import StreamedShards
+
+
+@dataclass(frozen=True)
+class Placement:
+    """All that placing needs besides the examples. It can travel to a worker."""
+
+    backend_name: str
+    budget: Budget
+    cost: np.ndarray | None = None
+    label_features: np.ndarray | None = None
+
+    def head(self, backend: Backend, dtype: np.dtype) -> Head:
+        if self.label_features is None:
+            return PLAIN
+        return LabelFeatureHead(backend.put(self.label_features.astype(dtype, copy=False)))
+
+    def after(self, spent: int) -> "Placement":
+        """For more shards, beside some that take `spent` bytes."""
+        return replace(self, budget=replace(self.budget, spent=self.budget.spent + spent))
+
+
+@dataclass(frozen=True)
+class Placed:
+    shards: Shards
+    head: Head  # of any one shard
+    stored_dtype: np.dtype
+    backend_name: str  # of the passes, which on a cluster is not the solver's
+    resident_bytes: int = 0
+
+
+def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: str = "X") -> Placed:
+    """Keep what fits on the backend and stream the rest. Every entry is read once, as a check."""
+    stored = parts[0].X.dtype
+    dtype = arithmetic_dtype(stored)
+    head = placement.head(backend, dtype)
+    cost = None if placement.cost is None else backend.put(placement.cost.astype(dtype))
+
+    def prepared(part: Part) -> Part:
+        targets = part.targets.converted(lambda array: np.ascontiguousarray(array, dtype))
+        targets = targets if cost is None else replace(targets, cost=cost)
+        return replace(part, targets=targets, head=part.head if head is PLAIN else head)
+
+    resident, streamed, whole, size = plan(backend, list(map(prepared, parts)), placement.budget)
+    local = LocalShards(backend, tuple(part.load(backend) for part in resident))
+    shards: Shards = local if whole else StreamedShards(local, tuple(streamed))
+    pieces = resident + streamed
+    for part, shard in zip(pieces, shards.in_turn(), strict=True):
+        require_finite(backend, shard.matrix, name, part.first_row, part.rows)
+    return Placed(shards, pieces[-1].head, stored, backend.name, size)

@@ -1,0 +1,202 @@
+"""Training data in a Dask array. The client learns only its sizes and its classes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpulin.backends import select
+from gpulin.backends.base import Backend
+from gpulin.backends.numpy import NUMPY
+from gpulin.data.arrays import arithmetic_dtype
+from gpulin.data.blocks import (
+    active_client,
+    aligned,
+    computed_near,
+    naming_block,
+    take_seats,
+    whole_rows,
+)
+from gpulin.data.examples import LabelledRows, on_backend, within_reach
+from gpulin.data.labels import check_labels, class_multipliers, classes_and_indices, indices_among
+from gpulin.data.placing import Placed, Placement, place
+from gpulin.shards import Shard
+from gpulin.shards.budget import room_beside
+from gpulin.shards.cluster import ClusterShards, Holding, Seat
+from gpulin.shards.part import Extent
+
+
+class _Block(NamedTuple):
+    first_row: int
+    examples: LabelledRows  # among the block's own classes
+
+
+class _Summary(NamedTuple):
+    extent: Extent
+    dtype: np.dtype
+    classes: np.ndarray
+    soft: bool
+
+
+@dataclass(frozen=True)
+class _Labelling:
+    """What a block cannot know by itself."""
+
+    classes: np.ndarray
+    multipliers: np.ndarray | None = None
+
+    def __call__(self, block: _Block) -> LabelledRows:
+        examples = block.examples.among(self.classes)
+        return examples if self.multipliers is None else examples.scaled(self.multipliers)
+
+
+@dataclass(frozen=True)
+class SpreadRows:
+    seats: tuple[Seat, ...]
+    checked_blocks: tuple[Any, ...]  # for each seat, the future of its list of `_Block`
+    counts: tuple[int, ...]  # the lengths of those lists
+    extent: Extent
+    dtype: np.dtype
+    soft: bool
+    labelling: _Labelling
+    class_totals: np.ndarray
+    feature_names = None
+
+    @classmethod
+    def checked(
+        cls, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None
+    ) -> "SpreadRows":
+        if y is None:
+            check_labels(y, 0)
+        client, X = active_client(), whole_rows(X)
+        taken = take_seats(client, X)
+        sizes = np.zeros(X.numblocks[0], np.int64)
+        counted = client.gather([seat.submit(_row_counts) for _, seat in taken])
+        for (numbers, _), counts in zip(taken, counted, strict=True):
+            sizes[numbers] = counts
+        if not (taken := [(numbers, seat) for numbers, seat in taken if sizes[numbers].any()]):
+            raise ValueError(f"X has no rows: 0 sample(s) (shape={(0, X.shape[1])})")
+
+        def beside(values: Any, name: str) -> list[list[Any]]:
+            shares = [(seat.worker, numbers) for numbers, seat in taken]
+            if values is None:
+                return [[None] * len(numbers) for _, numbers in shares]
+            return computed_near(client, aligned(values, sizes.tolist(), name), shares)
+
+        starts = np.cumsum(sizes) - sizes
+        columns = zip(taken, beside(y, "y"), beside(sample_weight, "sample_weight"), strict=True)
+        futures = tuple(
+            seat.submit(_check, numbers, starts[numbers], labels, weights, classes)
+            for (numbers, seat), labels, weights in columns
+        )
+        seats = tuple(seat for _, seat in taken)
+        by_seat = _ask(seats, futures, _summaries)
+        summaries = [summary for some in by_seat for summary in some]
+        first = summaries[0]
+        _require_alike(summaries)
+        if classes is None:
+            classes = classes_and_indices(np.concatenate([s.classes for s in summaries]))[0]
+        stored = sum(summary.extent.stored for summary in summaries)
+        extent = first.extent._replace(rows=int(sizes.sum()), stored=stored)
+        labelling = _Labelling(classes)
+        totals = np.sum(_ask(seats, futures, _totals, labelling), axis=0)
+        counts = tuple(map(len, by_seat))
+        return cls(seats, futures, counts, extent, first.dtype, first.soft, labelling, totals)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.labelling.classes
+
+    def among(self, classes: np.ndarray) -> "SpreadRows":
+        totals = np.zeros(len(classes))
+        totals[indices_among(classes, self.classes)] = self.class_totals
+        return replace(self, labelling=_Labelling(classes), class_totals=totals)
+
+    def weighted(self, class_weight: Any) -> "SpreadRows":
+        if class_weight is None:
+            return self
+        multipliers = class_multipliers(class_weight, self.classes, self.class_totals)
+        labelling = _Labelling(self.classes, multipliers)
+        totals = np.sum(_ask(self.seats, self.checked_blocks, _totals, labelling), axis=0)
+        return replace(self, labelling=labelling, class_totals=totals)
+
+    def place(self, backend: Backend, placement: Placement) -> Placed:
+        """`backend` is the solver's; each worker chooses its own."""
+        room_beside(backend, None, placement.budget.state)
+        name, holdings = select.requested(placement.backend_name), []
+        sharing = Counter(seat.worker for seat in self.seats)
+        for seat, blocks in zip(self.seats, self.checked_blocks, strict=True):
+            budget = replace(placement.budget, share=1 / sharing[seat.worker])
+            own = replace(placement, backend_name=name, budget=budget)
+            holdings.append(seat.submit(_place, blocks, self.labelling, own))
+        names = "+".join(sorted(set(_ask(self.seats, tuple(holdings), _backend_name))))
+        shards = ClusterShards(self.seats, tuple(holdings), partial(self._fetch, placement))
+        return Placed(
+            shards, placement.head(backend, arithmetic_dtype(self.dtype)), self.dtype, names
+        )
+
+    def _fetch(self, placement: Placement) -> Iterator[Shard]:
+        """Each block in turn on the client, for the solvers that are serial."""
+        for seat, blocks, count in zip(self.seats, self.checked_blocks, self.counts, strict=True):
+            for number in range(count):
+                examples = seat.submit(_on_host, blocks, number, self.labelling).result()
+                yield from examples.place(NUMPY, placement).shards.in_turn()
+
+
+def _ask(seats: tuple[Seat, ...], futures: tuple[Any, ...], question: Any, *args: Any) -> list[Any]:
+    pairs = zip(seats, futures, strict=True)
+    return seats[0].client.gather([seat.submit(question, future, *args) for seat, future in pairs])
+
+
+def _require_alike(summaries: list[_Summary]) -> None:
+    kinds = {
+        f"{'sparse' if s.extent.sparse else 'dense'} {s.dtype} with {s.extent.features} columns"
+        for s in summaries
+    }
+    if len(kinds) > 1:
+        raise ValueError(f"the blocks of X must be alike, but are {' and '.join(sorted(kinds))}")
+
+
+# These run on the workers. Each is first given its seat's blocks of X.
+
+
+def _row_counts(X: list[Any]) -> list[int]:
+    return [block.shape[0] for block in X]
+
+
+def _check(
+    X: list[Any], numbers: list[int], starts: np.ndarray, y: Any, weights: Any, classes: Any
+) -> list[_Block]:
+    blocks = []
+    for number, start, rows, labels, own in zip(numbers, starts, X, y, weights, strict=True):
+        if rows.shape[0]:
+            with naming_block(number):
+                blocks.append(_Block(int(start), LabelledRows.checked(rows, labels, own, classes)))
+    return blocks
+
+
+def _summaries(X: list[Any], blocks: list[_Block]) -> list[_Summary]:
+    return [_Summary(e.extent, e.X.dtype, e.classes, e.soft) for _, e in blocks]
+
+
+def _totals(X: list[Any], blocks: list[_Block], labelling: _Labelling) -> Any:
+    return sum(labelling(block).class_totals for block in blocks)
+
+
+def _place(X: list[Any], blocks: list[_Block], labelling: _Labelling, how: Placement) -> Holding:
+    labelled = list(map(labelling, blocks))
+    with on_backend(how.backend_name, how.budget.outputs, labelled) as (backend, sets):
+        pairs = zip(blocks, sets, strict=True)
+        parts = [replace(rows.part(), first_row=block.first_row) for block, rows in pairs]
+        return Holding(place(backend, parts, how).shards)
+
+
+def _backend_name(X: list[Any], holding: Holding) -> str:
+    return holding.shards.backend.name
+
+
+def _on_host(X: list[Any], blocks: list[_Block], number: int, labelling: _Labelling) -> Any:
+    return within_reach(NUMPY, labelling(blocks[number]))

@@ -1,0 +1,144 @@
+"""A running fit's weights in a file, so that the same fit can go on after it is killed."""
+
+import hashlib
+import time
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpulin.fitting.problem import Problem
+from gpulin.losses import Array
+from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.stochastic import Position
+from gpulin.storage import FilePath, read_arrays, require_writable, write_arrays
+
+FORMAT, VERSION = "checkpoint", 1
+
+WORK_PER_WRITE = 50
+"""The fit runs this many times as long as the last write took before there is another."""
+
+MARK_TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
+"""Above what sums differ by between backends, or between ways of cutting X."""
+
+Contents = tuple[dict[str, np.ndarray], dict[str, Any]]
+
+
+def read_checkpoint(path: FilePath) -> Contents | None:
+    """What the file holds, if it exists. Raises unless a checkpoint may be written there."""
+    require_writable(path)
+    try:
+        arrays, fields = read_arrays(path)
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        arrays, fields = {}, {}
+    if fields.get("format") != FORMAT:
+        raise ValueError(f"checkpoint: {path} exists and is not a checkpoint; choose another path")
+    if fields.get("version") != VERSION:
+        raise ValueError(
+            f"checkpoint: {path} has format version {fields.get('version')}, and this release "
+            f"reads version {VERSION}; delete it or choose another path"
+        )
+    return arrays, fields
+
+
+class Checkpoint:
+    """A watcher of `Progress`. After `resume`, `iterations` and `position` say where to go on."""
+
+    def __init__(self, path: FilePath, problem: Problem) -> None:
+        self.path, self.problem = path, problem
+        self.identity = _identity(problem)
+        self.marks = _marks(problem.objective(problem.options.C))
+        self.iterations = 0
+        self.position: Position | None = None
+        self._due = 0.0
+
+    def resume(self, found: Contents | None, start: Array, *, warm: bool) -> Array:
+        """The weights to start from: the file's if they are this fit's, else `start`."""
+        if found is None:
+            return start
+        (arrays, fields), options = found, self.problem.options
+        try:
+            ended, iterations = fields["stop"], int(fields["iterations"])
+            if not self._is_same_fit(fields["identity"], arrays["marks"]):
+                if ended:
+                    return start
+                raise ValueError(
+                    f"checkpoint: {self.path} holds an unfinished fit of other data or options; "
+                    "delete it or choose another path"
+                )
+            # The default solver ends at the same minimum from any start. Others count their steps.
+            counted = options.method != "auto"
+            spent = ended not in (None, Stop.MAX_ITER.name) or iterations >= options.iterations
+            if (ended and warm) or (counted and spent):
+                return start
+            self.iterations = iterations * counted
+            return self._restored(arrays, fields["position"], start)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"checkpoint: {self.path} is damaged: {error!r}") from error
+
+    def __call__(self, progress: Progress) -> None:
+        if time.perf_counter() >= self._due:
+            self.write(progress, None)
+
+    def write(self, progress: Progress, stop: Stop | None) -> None:
+        started, get = time.perf_counter(), self.problem.backend.get
+        assert progress.best is not None
+        objective, theta = progress.best
+        W, b = objective.layout.model(theta, np.float64)
+        arrays = {"marks": self.marks, "W": get(W)} | ({} if b is None else {"b": get(b)})
+        position = {} if self.position is None else asdict(self.position.converted(get))
+        for name in [name for name, value in position.items() if isinstance(value, np.ndarray)]:
+            arrays[f"position.{name}"] = position.pop(name)
+        fields = {"format": FORMAT, "version": VERSION, "identity": self.identity}
+        fields |= {"iterations": progress.iterations, "stop": stop and stop.name}
+        write_arrays(self.path, arrays, fields | {"position": position})
+        self._due = started + (time.perf_counter() - started) * (1 + WORK_PER_WRITE)
+
+    def _is_same_fit(self, identity: str, marks: np.ndarray) -> bool:
+        if identity != self.identity or marks.shape != self.marks.shape:
+            return False
+        # Each feature is judged on its own scale, unless its sums all but cancel.
+        scales = np.abs(self.marks).max(axis=0)
+        slack = MARK_TOLERANCE[self.marks.dtype.name] * (scales + 1e-2 * scales[:-1].max())
+        return bool((np.abs(marks - self.marks) <= slack).all())
+
+    def _restored(self, arrays: dict[str, np.ndarray], scalars: Any, start: Array) -> Array:
+        layout, put = self.problem.layout, self.problem.backend.put
+        W, b = arrays["W"], arrays["b"] if layout.intercept else None
+        finite = all(np.isfinite(array).all() for array in arrays.values())
+        if W.shape != (layout.outputs, layout.features) or not finite:
+            raise TypeError("its weights are not those of this fit")
+        if scalars:
+            held = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith("position.")}
+            position = Position(**(scalars | held))
+            # The solver counts the rows' weight again when it starts.
+            self.position = replace(position, weight_seen=0.0).converted(put)
+        return layout.parameters(put(W), None if b is None else put(b))
+
+
+def _identity(problem: Problem) -> str:
+    """A digest of all that decides the result, other than when to stop and X's entries."""
+    options, form, examples = problem.options, problem.form, problem.examples
+    seed = options.random_state
+    described = (
+        (options.loss, float(options.C), float(options.l1_ratio), options.method, options.rate),
+        (options.batch_size, bool(options.average), int(seed) if isinstance(seed, Integral) else 0),
+        (form.outputs, bool(form.intercept), examples.extent[:2], examples.classes.tolist()),
+    )
+    digest = hashlib.sha256(repr(described).encode())
+    for array in (form.cost, form.label_features):
+        digest.update(b"" if array is None else np.ascontiguousarray(array, np.float64).data)
+    return digest.hexdigest()
+
+
+def _marks(objective: Objective) -> np.ndarray:
+    """The gradient at W = 0, and the total weight: sums over every row, in one pass."""
+    backend, layout = objective.shards.backend, objective.layout
+    W = backend.put(np.zeros((layout.outputs, layout.features), objective.dtype))
+    _, dW, _ = objective.shards.sum(loss_and_grad, objective.loss, W, None)
+    weight = np.full((layout.outputs, 1), objective.profile.weight)
+    return np.hstack([backend.get(dW), weight], dtype=objective.dtype)

@@ -1,0 +1,144 @@
+"""Shards on a Dask cluster: a pass is one task for each worker thread that holds any.
+
+Shards are results of tasks, and a task carries its own arguments. So Dask can rebuild whatever a
+lost worker held, the hinge's duals included, by running the same tasks again.
+"""
+
+import io
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpulin.backends import cuda, select
+from gpulin.backends.base import Backend
+from gpulin.backends.heads import PLAIN
+from gpulin.backends.numpy import NUMPY
+from gpulin.shards.shard import Revision, Shard, Shards, add_up
+
+FAN_IN = 8
+"""The most partial sums that one task, or the client, receives."""
+
+MOST_REPEATED_BYTES = 1 << 20
+"""Beyond this for all tasks together, arguments are sent once and passed between the workers."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One thread of one worker, and the futures of the blocks of X that it works on."""
+
+    client: Any
+    worker: str | None
+    blocks: list[Any]
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The future of `function(blocks, *args)`, on this worker for as long as it lives.
+
+        Depending on the blocks tells the scheduler what it would cost to run the task elsewhere.
+        """
+        return self.client.submit(function, self.blocks, *args, pure=False, **near(self.worker))
+
+
+def near(worker: str | None) -> dict[str, Any]:
+    return {} if worker is None else {"workers": [worker], "allow_other_workers": True}
+
+
+class Holding:
+    """A seat's shards. If Dask moves them, they go onto the card of the worker that gets them."""
+
+    def __init__(self, shards: Shards) -> None:
+        self.shards = shards
+
+    def __getstate__(self) -> bytes:
+        card, file = getattr(self.shards.backend, "device", NUMPY), io.BytesIO()
+        names = {id(card): "card", id(NUMPY): "numpy", id(PLAIN): "plain"}
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: Any) -> str | None:
+                return names.get(id(value))
+
+        Pickler(file, pickle.HIGHEST_PROTOCOL).dump(self.shards)
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, name: str) -> Any:
+                local = {"numpy": NUMPY, "plain": PLAIN}
+                return local[name] if name in local else cuda.device.open_device()
+
+        self.shards = Unpickler(io.BytesIO(state)).load()
+
+
+class _Call:
+    """A function of a shard, with its other arguments, in a form that Dask does not look into."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        # Copies, since the solver may change its arrays before they are sent.
+        self.function, self.args = function, _each_array(np.array, args)
+        self.nbytes = sum(arg.nbytes for arg in args if isinstance(arg, np.ndarray))
+
+    def on(self, backend: Backend) -> tuple[Any, ...]:
+        return self.function, *_each_array(backend.put, self.args)
+
+
+@dataclass(frozen=True)
+class ClusterShards:
+    """The solver runs on the client, in NumPy."""
+
+    seats: tuple[Seat, ...]
+    holdings: tuple[Any, ...]  # a future for each seat
+    fetch: Callable[[], Iterator[Shard]] | None = None  # the shards as placed, to the client
+    backend: Backend = NUMPY
+
+    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
+        client, sums = self.seats[0].client, self._submit(gpulin_sum, terms, args)
+        while len(sums) > FAN_IN:
+            runs = (sums[start : start + FAN_IN] for start in range(0, len(sums), FAN_IN))
+            sums = [client.submit(add_up, run, pure=False) for run in runs]
+        # Solvers write into their sums, and a message's memory may be read-only.
+        return _each_array(lambda a: np.require(a, requirements="W"), add_up(client.gather(sums)))
+
+    def map(self, revise: Callable[..., Revision], *args: Any) -> "ClusterShards":
+        return replace(self, holdings=tuple(self._submit(gpulin_map, revise, args)), fetch=None)
+
+    def in_turn(self) -> Iterator[Shard]:
+        if self.fetch is None:
+            raise RuntimeError("revised shards do not leave their workers")
+        return self.fetch()
+
+    def only(self) -> None:
+        return None
+
+    def _submit(self, task: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+        call: Any = _Call(function, args)
+        if len(self.seats) > 1 and call.nbytes * len(self.seats) > MOST_REPEATED_BYTES:
+            # Not `scatter`: what it sends cannot be rebuilt.
+            call = self.seats[0].client.submit(gpulin_weights, call, pure=False)
+        pairs = zip(self.seats, self.holdings, strict=True)
+        return [seat.submit(task, holding, call) for seat, holding in pairs]
+
+
+# Dask's dashboard and its estimates of durations go by the names of these three.
+
+
+def gpulin_weights(call: _Call) -> _Call:
+    return call
+
+
+def gpulin_sum(blocks: list[Any], holding: Holding, call: _Call) -> tuple[Any, ...]:
+    backend = holding.shards.backend
+    with select.working(backend):
+        sums = holding.shards.sum(*call.on(backend))
+        return tuple(backend.get(s) if isinstance(s, backend.xp.ndarray) else s for s in sums)
+
+
+def gpulin_map(blocks: list[Any], holding: Holding, call: _Call) -> Holding:
+    backend = holding.shards.backend
+    with select.working(backend):
+        return Holding(holding.shards.map(*call.on(backend)))
+
+
+def _each_array(convert: Callable[[Any], Any], values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(convert(value) if isinstance(value, np.ndarray) else value for value in values)
