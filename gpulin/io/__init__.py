@@ -1,0 +1,1 @@
+"""Files: saved models, and the data formats of the command line."""

@@ -1,0 +1,186 @@
+"""The saved model, format version 1. docs/saved-models.md describes it.
+
+Every later release must read these keys, so they are spelt out here and never taken from a class.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpulin import __version__
+from gpulin.fitting.path import Path
+from gpulin.fitting.report import Report
+from gpulin.io.values import decode, encode
+from gpulin.losses import loss_named
+from gpulin.solvers.progress import Iteration
+from gpulin.solvers.stochastic import Position
+from gpulin.storage import FilePath, read_arrays, write_arrays
+
+FORMAT, VERSION = "model", 1
+
+OPTIONS = (
+    *("loss", "C", "backend", "fit_intercept", "tol", "solver", "max_iter", "learning_rate"),
+    *("batch_size", "l1_ratio", "class_weight", "cost", "label_features", "average", "warm_start"),
+    *("random_state", "verbose", "memory_limit", "checkpoint"),
+)
+
+# A key of the file, and the attribute of a Trainer that it holds.
+ATTRIBUTES = {
+    "coef": "coef_",
+    "intercept": "intercept_",
+    "classes": "classes_",
+    "feature_names": "feature_names_in_",
+    "first_index": "first_index_",
+    "label_features": "_label_features",
+    "iterations": "n_iter_",
+    "best_C": "C_",
+}
+
+# A section of the file: its attribute, the attribute's class, and its keys.
+RECORDS: dict[str, tuple[str, type, tuple[str, ...]]] = {
+    "report": (
+        "report_",
+        Report,
+        ("backend", "converged", "stop_reason", "objective", "passes", "seconds", "iterations"),
+    ),
+    "path": ("path_", Path, ("Cs", "scores", "fold_scores")),
+    "sgd": (
+        "_position",
+        Position,
+        (
+            *("weights", "totals", "squares", "scales", "offsets"),
+            *("seed", "steps", "epochs", "weight_seen"),
+        ),
+    ),
+}
+HISTORY = ("objective", "gap", "passes", "seconds")
+
+Sections = dict[str, dict[str, Any]]
+
+
+def write_model(path: FilePath, options: dict[str, Any], fitted: dict[str, Any]) -> None:
+    sections = _sections(options, fitted)
+    arrays: dict[str, np.ndarray] = {}
+    fields: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": __version__}
+    for section, values in sections.items():
+        fields[section] = {}
+        for key, value in values.items():
+            name = key if section == "model" else f"{section}.{key}"
+            try:
+                fields[section][key] = encode(value, name, arrays)
+            except ValueError as error:
+                raise ValueError(f"cannot save {key}: {error}") from error
+    # Checking what a reader will see means that no save replaces a model with an unreadable one.
+    try:
+        _check(_decoded(fields, arrays))
+    except ValueError as error:
+        raise ValueError(f"cannot save this model: {error}") from error
+    write_arrays(path, arrays, fields)
+
+
+def read_model(path: FilePath) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A Trainer's options and its fitted attributes."""
+    arrays, fields = read_arrays(path)
+    version = fields.get("version")
+    if fields.get("format") != FORMAT or not isinstance(version, int) or version < 1:
+        raise ValueError(f"{path} is not a saved model (a checkpoint is not one)")
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, but gpulin {__version__} reads up to version "
+            f"{VERSION}; upgrade to {fields.get('written_by', 'a newer release')}"
+        )
+    try:
+        sections = _decoded(fields, arrays)
+        _check(sections)
+        return sections["options"], _attributes(sections)
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _sections(options: dict[str, Any], fitted: dict[str, Any]) -> Sections:
+    sections = {
+        "model": {
+            k: fitted[name] for k, name in ATTRIBUTES.items() if fitted.get(name) is not None
+        },
+        "options": {name: options[name] for name in OPTIONS if name in options},
+    }
+    for section, (attribute, _, keys) in RECORDS.items():
+        if (record := fitted.get(attribute)) is not None:
+            values = {key: getattr(record, key) for key in keys}
+            sections[section] = {
+                key: value.item() if isinstance(value, np.generic) else value
+                for key, value in values.items()
+            }
+    if "report" in sections:
+        steps = [[getattr(step, key) for key in HISTORY] for step in fitted["report_"].history]
+        sections["report"]["history"] = np.array(steps, np.float64).reshape(-1, len(HISTORY))
+    return sections
+
+
+def _decoded(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> Sections:
+    return {
+        section: {key: decode(value, arrays) for key, value in fields[section].items()}
+        for section in ("model", "options", *(name for name in RECORDS if name in fields))
+    }
+
+
+def _attributes(sections: Sections) -> dict[str, Any]:
+    model = sections["model"]
+    fitted = {"_label_features": None, "_position": None, "n_features_in_": model["coef"].shape[-1]}
+    fitted |= {name: model[key] for key, name in ATTRIBUTES.items() if key in model}
+    for section, (attribute, holder, keys) in RECORDS.items():
+        if section in sections:
+            values = {key: sections[section][key] for key in keys}
+            if section == "report":
+                steps = sections[section]["history"].tolist()
+                values["history"] = [Iteration(**dict(zip(HISTORY, s, strict=True))) for s in steps]
+            fitted[attribute] = holder(**values)
+    return fitted
+
+
+def _check(sections: Sections) -> None:
+    """Kernels trust the shapes that they are given, so all must agree."""
+    model, options = sections["model"], sections["options"]
+    if unknown := options.keys() - set(OPTIONS):
+        raise ValueError(f"it has the unknown option {min(unknown)!r}")
+    loss_named(options["loss"])
+    coef, classes = model["coef"], model["classes"]
+    if not isinstance(classes, np.ndarray) or classes.ndim != 1 or len(classes) < 2:
+        raise ValueError("classes is not an array of two or more labels")
+    if np.ndim(coef) not in (1, 2) or not np.size(coef):
+        raise ValueError(f"coef has the shape {np.shape(coef)}")
+    K, (rows, d) = len(classes), np.atleast_2d(coef).shape
+    if "label_features" in model:
+        _require_numbers(model, "label_features", (K, rows))
+    else:
+        rows = 1 if K == 2 else K
+    _require_numbers(model, "coef", (rows, d), *([(d,)] if K == 2 else []))
+    _require_numbers(model, "intercept", (rows,))
+    if "feature_names" in model and np.shape(model["feature_names"]) != (d,):
+        raise ValueError(f"feature_names does not have the {d} names that coef needs")
+    if model.get("first_index", 0) not in (0, 1):
+        raise ValueError("first_index is neither 0 nor 1")
+    if sgd := sections.get("sgd"):
+        # Costs and soft labels train two classes as two rows, where coef has one.
+        _require_numbers(sgd, "weights", (d + 1, rows), *([(d + 1, 2)] if rows == 1 else []))
+        if sgd["totals"] is not None:
+            _require_numbers(sgd, "totals", sgd["weights"].shape)
+        for key in ("squares", "scales", "offsets"):
+            _require_numbers(sgd, key, (d + 1,))
+        if not all(isinstance(sgd[k], int) and sgd[k] >= 0 for k in ("seed", "steps", "epochs")):
+            raise ValueError("seed, steps and epochs are not all counts")
+    if path := sections.get("path"):
+        _require_numbers(path, "scores", np.shape(path["Cs"]))
+        _require_numbers(path, "fold_scores", (len(path["fold_scores"]), len(path["Cs"])))
+
+
+def _require_numbers(section: dict[str, Any], key: str, *shapes: tuple[int, ...]) -> None:
+    array = section[key]
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        raise ValueError(f"{key} is not an array of floats")
+    if array.shape not in shapes:
+        raise ValueError(f"{key} has the shape {array.shape}, where the rest needs {shapes[0]}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{key} contains NaN or infinity")

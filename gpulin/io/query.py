@@ -1,0 +1,127 @@
+"""One DuckDB query that turns a table's cells into X, labels and weights."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulin.io.columns import Roles
+from gpulin.io.dataset import Dataset
+
+try:
+    import duckdb
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'CSV and Parquet files need DuckDB: in gpulin\'s folder, run pip install ".[tables]"'
+    ) from error
+
+DuckDBError = duckdb.Error
+WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
+"""Spelt as Python prints it, so that nothing is lost by making it an integer."""
+
+CACHED_ENTRIES = 1 << 17
+"""Columns become rows in blocks that stay in the cache."""
+
+
+@dataclass
+class Fault(Exception):
+    """The first bad cell. Its column is None if it lies outside the table."""
+
+    row: int
+    column: int | None
+    all_rows: bool = False
+
+    def cause(self, name: str, found: str | None) -> str:
+        if not found or found.isspace():
+            return f"column {name!r} is empty"
+        advice = "; name it with --target, or leave it out with --ignore" * self.all_rows
+        return f"column {name!r}: {found[:60]!r} is not a finite number{advice}"
+
+
+@contextmanager
+def connect() -> Iterator[Any]:
+    offline = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    try:
+        with duckdb.connect(config=dict(offline)) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except duckdb.Error as error:
+        raise ValueError(str(error).splitlines()[0]) from error
+    except RuntimeError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def trimmed(text: str) -> str:
+    return f"trim({text}, ' \t\r\n\N{NO-BREAK SPACE}')"
+
+
+def as_number(text: str, mark: str | None) -> str:
+    """SQL for the number in a cell, or NULL. Thousands are understood if the `mark` is known."""
+    plain = f"replace(replace({text}, '.', '?'), ',', '.')" if mark == "," else text
+    tidy = f"replace(lower({trimmed(plain)}), '−', '-')"
+    if mark is not None:
+        group = "?" if mark == "," else ","
+        grouped = rf"'^([-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+(\.\d*)?)$'"
+        tidy = f"if(regexp_matches({tidy}, {grouped}), replace({tidy}, '{group}', ''), {tidy})"
+    flag = f"CASE lower({trimmed(text)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    return f"coalesce(TRY_CAST({plain} AS DOUBLE), {flag}, TRY_CAST({tidy} AS DOUBLE))"
+
+
+def fetch_dataset(
+    connection: Any,
+    table: str,
+    roles: Roles,
+    names: Sequence[str],
+    number: Callable[[int], str],
+    text: Callable[[int], str],
+    stray: str = "false",
+) -> Dataset:
+    """`number` and `text` give a column's SQL; `stray` marks a row with a cell too many."""
+    numeric = [*roles.columns, *([] if roles.weights is None else [roles.weights])]
+    selected = [f"coalesce({number(k)}, 'nan') AS n{k}" for k in numeric] + [f"{stray} AS stray"]
+    if roles.target is not None:
+        selected.append(f"coalesce({trimmed(text(roles.target))}, '') AS label")
+    found = connection.execute(f"SELECT {', '.join(selected)} FROM {table}").fetchnumpy()
+
+    bad = [(None, found["stray"])] + [(k, ~np.isfinite(found[f"n{k}"])) for k in numeric]
+    if roles.target is not None:
+        bad.append((roles.target, found["label"] == ""))
+    if faults := [Fault(int(rows.argmax()), k, bool(rows.all())) for k, rows in bad if rows.any()]:
+        raise min(faults, key=lambda fault: fault.row)
+
+    X = _as_rows([found[f"n{k}"] for k in roles.columns])
+    weights = None if roles.weights is None else found[f"n{roles.weights}"]
+    if roles.target is None:
+        return Dataset(X, None, roles.features)
+    return Dataset(X, _labels(found["label"]), roles.features, names[roles.target], weights)
+
+
+def _as_rows(columns: list[np.ndarray]) -> np.ndarray:
+    X = np.empty((len(columns[0]), len(columns)), np.result_type(*{c.dtype for c in columns}))
+    step = max(CACHED_ENTRIES // len(columns), 512)
+    for start in range(0, len(X), step):
+        X[start : start + step] = np.stack([c[start : start + step] for c in columns]).T
+    return X
+
+
+def _labels(texts: np.ndarray) -> np.ndarray:
+    """As typed. Plain whole numbers become integers, so that class 10 comes after class 9."""
+    distinct = set(texts)
+    if all(map(WHOLE_NUMBER.fullmatch, distinct)):
+        return texts.astype(np.int64)
+    spellings: dict[str, str] = {}
+    for label in sorted(distinct):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            warnings.warn(f"{other!r} and {label!r} are taken as two classes", stacklevel=1)
+            break
+    return texts

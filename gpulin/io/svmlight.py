@@ -1,0 +1,91 @@
+"""The sparse text format of SVMlight, LIBSVM and LIBLINEAR: `label index:value ...`."""
+
+import codecs
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpulin.io.dataset import Dataset, Features, Request, open_data
+
+LINES_IN_A_BATCH = 2000
+
+
+def read_svmlight(path: Path, request: Request) -> Dataset:
+    with open_data(path) as file:
+        start = len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
+        file.seek(start)
+        try:
+            X, y = _parse(file)
+        except ValueError as error:
+            file.seek(start)
+            raise ValueError(_first_fault(file) or str(error)) from error
+    if not len(y):
+        raise ValueError("it has no rows")
+    first = _first_index(X, request)
+    features = request.features or Features(X.shape[1] - first, first_index=first)
+    # Features that training never saw have no weight, so they are left out.
+    if X.shape[1] > first + features.count or (first and (X.indices == 0).any()):
+        X = X[:, first : first + features.count]
+    else:
+        X.indices -= first
+    X = csr_array((X.data, X.indices, X.indptr), shape=(len(y), features.count))
+    whole = (np.abs(y) < 2**53).all() and (y == np.floor(y)).all()
+    return Dataset(X, y.astype(np.int64) if whole else y, features)
+
+
+def _parse(file: IO[bytes]) -> tuple[Any, np.ndarray]:
+    """Column j is index j. scikit-learn's own guess at the first index varies from file to file."""
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        X, y = load_svmlight_file(file, zero_based=True)
+    except OverflowError as error:
+        raise ValueError("a feature index is too large") from error
+    if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
+        raise ValueError("a value is NaN or infinite")
+    return X, y
+
+
+def _first_index(X: Any, request: Request) -> int:
+    features, has_zero = request.features, bool((X.indices == 0).any())
+    if request.first_index == 1 and has_zero:
+        raise ValueError("it has the feature index 0, but --first-index is 1")
+    if request.first_index is not None:
+        return request.first_index
+    if features is not None and features.first_index is not None:
+        if features.first_index and has_zero:
+            raise ValueError(
+                "it has the feature index 0, but the training file's started at 1. If this file "
+                "counts differently, predict with --first-index 0; if feature 0 was merely absent "
+                "from training, train with --first-index 0"
+            )
+        return features.first_index
+    if has_zero:
+        return 0
+    if features is None or X.shape[1] == features.count + 1:
+        return 1
+    raise ValueError("its feature indices may start at 0 or at 1; give --first-index")
+
+
+def _first_fault(file: IO[bytes]) -> str | None:
+    """scikit-learn's errors name no line, so look for the batch, and then the line, that fails."""
+    done = 0
+    while lines := list(islice(file, LINES_IN_A_BATCH)):
+        if _fault(b"".join(lines)):
+            for number, line in enumerate(lines, done + 1):
+                if fault := _fault(line):
+                    return f"line {number} is not `label index:value ...`: {fault}"
+        done += len(lines)
+    return None
+
+
+def _fault(text: bytes) -> str | None:
+    try:
+        _parse(BytesIO(text))
+    except ValueError as error:
+        return str(error)
+    return None
