@@ -1,9 +1,11 @@
 """Every kernel of a backend against float64 on the same inputs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -132,3 +134,86 @@ def tensor_cores(wanted: bool) -> Iterator[None]:
         yield
     finally:
         os.environ["GPULIN_TENSOR_CORES"] = previous
+
+
+def _pass_error(backend: Backend, problem: Problem) -> float:
+    """A second pass must give the same bits."""
+    found = problem.solve(backend)
+    repeated = all(map(np.array_equal, found, problem.solve(backend)))
+    return problem.error(found) if repeated else np.inf
+
+
+def _row_error(backend: Backend, problem: Problem) -> float:
+    scores = problem.exact_rows()[0].astype(problem.W.dtype)
+    slopes = scores.astype(np.float64)
+    values = problem.loss.evaluate(slopes, problem.targets.converted(lambda a: a.astype(float)))
+    S = backend.put(scores)
+    found = backend.row_loss(problem.loss, S, problem.targets_on(backend), S), S
+    return float(np.max([*map(relative_error, map(backend.get, found), (values, slopes))]))
+
+
+def _prediction_error(backend: Backend, problem: Problem) -> float:
+    """How far the scores of the chosen classes fall short of the best."""
+    scores = problem.exact_rows()[0]
+    chosen = backend.matrix(problem.X).predict(backend.put(problem.W), backend.put(problem.b))
+    return relative_error(scores[np.arange(len(scores)), backend.get(chosen)], scores.max(axis=1))
+
+
+def _adjoint_error(backend: Backend, problem: Problem) -> float:
+    slopes = problem.exact_rows()[2].astype(problem.W.dtype)
+    found = backend.matrix(problem.X).adjoint(backend.put(slopes))
+    return relative_error(backend.get(found), (problem.X.astype(np.float64).T @ slopes).T)
+
+
+@dataclass(frozen=True)
+class Check:
+    regime: str
+    measure: Callable[[Backend, Problem], float]
+    shape: tuple[int, int, int]  # n, d, K
+    loss: str = "Softmax"
+    stored: str = "float32"
+    density: float = 1.0
+    tensor_cores: bool = False
+
+    @property
+    def name(self) -> str:
+        return "{}: {}, {}, {}×{}, K={}".format(self.regime, self.loss, self.stored, *self.shape)
+
+    def run(self, backend: Backend) -> CheckResult:
+        problem = random_problem(EVERY_LOSS[self.loss], *self.shape, self.stored, self.density)
+        with tensor_cores(self.tensor_cores):
+            return CheckResult(self.name, self.measure(backend, problem), BOUNDS[self.stored])
+
+
+def checks(backend: Backend) -> Iterator[Check]:
+    """Each shape stands for one path through the CUDA backend, on every card."""
+    types = [name for name in BOUNDS if name != "bfloat16" or find_spec("ml_dtypes")]
+    for loss in EVERY_LOSS:
+        yield Check("narrow rows", _pass_error, (301, 21, 7), loss)
+        yield Check("chunks", _pass_error, (301, 21, 50), loss, "float64")
+        yield Check("scores alone", _row_error, (33, 2, 333), loss)
+    for stored in types:
+        yield Check("few classes", _pass_error, (203, 785, 5), stored=stored)
+        yield Check("chunks", _pass_error, (301, 104, 61), stored=stored)
+        yield Check("many classes", _pass_error, (1030, 21, 1025), stored=stored)
+        yield Check("prediction", _prediction_error, (301, 21, 50), stored=stored)
+        yield Check("adjoint", _adjoint_error, (301, 21, 50), stored=stored)
+    for K in (10, 601, 4001, 70001):
+        yield Check("scores alone", _row_error, (7, 2, K))
+        yield Check("prediction", _prediction_error, (7, 2, K))
+    for stored in ("float32", "float64"):
+        for K in (3, 16):
+            yield Check("sparse", _pass_error, (1001, 300, K), stored=stored, density=0.02)
+    if backend.name == "cuda":
+        yield Check("violators gathered", _pass_error, (5000, 768, 600), "Hinge")
+        opt_in = partial(Check, "GPULIN_TENSOR_CORES=1", _pass_error, tensor_cores=True)
+        yield opt_in((70, 400, 401))
+        for loss in EVERY_LOSS:
+            yield opt_in((35, 64, 17), loss)
+        for stored in types[1:]:
+            yield opt_in((70, 100, 100), stored=stored)
+            yield opt_in((70, 1024 if stored == "bfloat16" else 264, 32), stored=stored)
+
+
+def run_checks(backend: Backend) -> Iterator[CheckResult]:
+    return (check.run(backend) for check in checks(backend))

@@ -15,12 +15,6 @@ struct Fragment {
     static constexpr bool SPLIT = same_type<Stored, float>;
     unsigned high[2][4], low[2][4];
 
-    static __device__ unsigned high_part(float x) { return __float_as_uint(x) & 0xffffe000u; }
-
-    static __device__ unsigned low_part(float x) {
-        return __float_as_uint(x - __uint_as_float(high_part(x)));
-    }
-
     // The order of an inner index is free, so mma's t and t + 4 are read as 2t and 2t + 1.
     template <bool TRANSPOSED>
     __device__ void load(const Stored* block, int pitch, int lane) {
@@ -37,8 +31,9 @@ struct Fragment {
 #pragma unroll
                 for (int c = 0; c < 2; ++c) {
                     const float x = widen(pair.at[c]);
-                    high[half][lower + 2 * c] = SPLIT ? high_part(x) : __float_as_uint(x);
-                    low[half][lower + 2 * c] = low_part(x);
+                    const int word = lower + 2 * c;
+                    if constexpr (SPLIT) split_tf32(x, high[half][word], low[half][word]);
+                    else high[half][word] = __float_as_uint(x);
                 }
             }
     }
@@ -50,11 +45,12 @@ struct Fragment {
     __device__ void multiply(float (&sums)[4], Words words) const {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const float b0 = __uint_as_float(words.at[2 * half]);
-            const float b1 = __uint_as_float(words.at[2 * half + 1]);
-            if constexpr (SPLIT) mma_tf32(sums, low[half], high_part(b0), high_part(b1));
-            mma_tf32(sums, high[half], low_part(b0), low_part(b1));
-            mma_tf32(sums, high[half], high_part(b0), high_part(b1));
+            unsigned high0, low0, high1, low1;
+            split_tf32(__uint_as_float(words.at[2 * half]), high0, low0);
+            split_tf32(__uint_as_float(words.at[2 * half + 1]), high1, low1);
+            if constexpr (SPLIT) mma_tf32(sums, low[half], high0, high1);
+            mma_tf32(sums, high[half], low0, low1);
+            mma_tf32(sums, high[half], high0, high1);
         }
     }
 };

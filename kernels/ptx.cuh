@@ -61,6 +61,13 @@ __device__ inline unsigned short float_to_half(float value) {
     return bits;
 }
 
+// x's top 19 bits, which TF32 keeps, and the rest. Volatile, or the parts of the weights would be
+// lifted out of the loop and take twice the registers.
+__device__ inline void split_tf32(float x, unsigned& high, unsigned& low) {
+    asm volatile("{ .reg .b32 top; and.b32 top, %2, 0xffffe000; sub.f32 %1, %2, top; mov.b32 %0, top; }"
+                 : "=r"(high), "=r"(low) : "r"(__float_as_uint(x)));
+}
+
 // The rest need sm_80. Below, g = lane / 4 and t = lane % 4.
 
 // Two bfloat16 in a word, `first` in its low half.

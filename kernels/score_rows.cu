@@ -4,7 +4,7 @@
 // apart. A block copies its rows into shared memory, the loss makes its passes there, and each score
 // is read from and each slope written to device memory once. TEAM threads share a row:
 //   1        short rows. Slopes go back through shared memory, so that the stores are coalesced;
-//   32       a warp a row;
+//   16, 32   half a warp, or a warp, a row;
 //   larger   the whole block. Past `held` classes the row does not fit, and its tail is read in
 //            place on each pass, from L2 after the first.
 // What is written depends on Out:
@@ -42,9 +42,9 @@ struct StagedRow : Weighing<T> {
 
     template <class F>
     __device__ void read(F f) const {
-        if constexpr (TEAM == 1024) {
+        if constexpr (TEAM > 256) {
             // Loads come in batches, as a store that may alias them would hold each one back.
-            constexpr int BATCH = 32 / sizeof(T);
+            constexpr int BATCH = 8;
             int k = held + lane;
             for (; k + (BATCH - 1) * TEAM < classes; k += BATCH * TEAM) {
                 T scores[BATCH];
@@ -60,7 +60,7 @@ struct StagedRow : Weighing<T> {
     }
 
     // In place, another thread will overwrite the tail: a loss reduces between this and `write`.
-    __device__ T at(int k) const { return TEAM < 1024 || k < held ? staged[k] : unstaged(k); }
+    __device__ T at(int k) const { return TEAM <= 256 || k < held ? staged[k] : unstaged(k); }
 
     template <class F>
     __device__ void write(F f) {
@@ -93,8 +93,9 @@ __device__ inline int twist_of(int classes, int pitch) {
     return threadIdx.x % BANKS * (multiple & -multiple) / BANKS;
 }
 
+// Left to choose its occupancy (0), ptxas spills float64 kernels to fit one more block.
 template <class Loss, class T, class Out, int TEAM>
-__global__ void __launch_bounds__(TEAM < 256 ? 256 : TEAM)
+__global__ void __launch_bounds__(TEAM < 256 ? 256 : TEAM, sizeof(T) == 4 ? 0 : TEAM > 256 ? 1 : 3)
 score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, const T* bias,
            Targets<T> targets, T* values, Out* out, Size out_stride, Size out_second) {
     constexpr bool CHOOSES = same_type<Out, Size>;

@@ -23,20 +23,21 @@ __device__ inline Size segment_of(const Index* offsets, Size segments, Size entr
     return low;
 }
 
-// Adds term(e) for e = first, first + step, ... below last. A term is a factor and a row of values.
+// Adds factor(e) times the values at source(e), for e = first, first + step, ... below count.
 template <class Stored, class T, int WIDTH, class Factor, class Source>
-__device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], Size first, Size last, int step,
+__device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], int first, int count, int step,
                                  Factor factor, Source source) {
     constexpr int BATCH = 4;  // independent gathers in flight
-    for (; first < last; first += BATCH * step) {
+#pragma unroll 1
+    for (; first < count; first += BATCH * step) {
         T factors[BATCH];
         Packet<Stored, WIDTH> packets[BATCH];
 #pragma unroll
         for (int j = 0; j < BATCH; ++j) {
-            // Past the end the batch's first term is loaded again, as a branch would serialise.
-            const Size e = first + j * step;
-            factors[j] = e < last ? factor(e) : T(0);
-            packets[j] = *(const Packet<Stored, WIDTH>*)source(e < last ? e : first);
+            // Past the end the last term is loaded again, as a branch would serialise the loads.
+            const int e = smaller(first + j * step, count - 1);
+            factors[j] = first + j * step < count ? factor(e) : T(0);
+            packets[j] = *(const Packet<Stored, WIDTH>*)source(e);
         }
 #pragma unroll
         for (int c = 0; c < WIDTH; ++c) {
@@ -50,22 +51,25 @@ __device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], Size first, Size 
 
 // With `places`, segment s is added to out[places[s]]; without, it is written to out[s].
 template <class Index, class Value, class Stored, class T, int WIDTH>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, WIDTH > 4 ? 3 : 4)
 segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __restrict__ indices,
              const Value* __restrict__ values, Size squared, const Stored* __restrict__ D,
              Size stride, Size columns, Size column_lanes, Size entry_lanes, Size piece,
              Size pieces, T* partials, const Index* __restrict__ places, T* out) {
-    const int width = (int)column_lanes, depth = (int)entry_lanes, team = width * depth;
+    const unsigned width = column_lanes, depth = entry_lanes, team = width * depth;
     const int entry_lane = threadIdx.x % team / width;
-    const Size item = (Size)blockIdx.x * (blockDim.x / team) + threadIdx.x / team;
-    const Size items = pieces ? pieces : segments;
+    // Neighbouring blocks take the same segments' next columns, so that they read adjacent memory.
+    const unsigned tiles = ((unsigned)columns + width * WIDTH - 1) / (width * WIDTH);
+    const unsigned column = (blockIdx.x % tiles * width + threadIdx.x % width) * WIDTH;
+    const Size item = (Size)(blockIdx.x / tiles) * (256 / team) + threadIdx.x / team;
+    const bool live = item < (pieces ? pieces : segments) && column < columns;
 
     Size first = 0, last = 0, first_piece = 0, last_piece = 0;
-    if (item < items && pieces) {
+    if (live && pieces) {
         const Size cut = item * piece, segment = segment_of(offsets, segments, cut);
         first = cut;
         last = offsets[segment] < cut ? smaller<Size>(offsets[segment + 1], cut + piece) : cut;
-    } else if (item < items) {
+    } else if (live) {
         first = offsets[item];
         last = offsets[item + 1];
         if (piece) {
@@ -76,36 +80,35 @@ segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __re
         }
     }
 
-    const Size tile = width * WIDTH;
-    for (Size start = blockIdx.y * tile; start < columns; start += gridDim.y * tile) {
-        const Size column = start + threadIdx.x % width * WIDTH;
-        RunningSum<T> sums[WIDTH];
-        if (column < columns) {
-            const auto value = [&](Size e) {
-                const T x = T(widen(values[e]));
-                return squared ? x * x : x;
-            };
-            add_terms<Stored>(sums, first + entry_lane, last, depth, value,
-                              [&](Size e) { return D + indices[e] * stride + column; });
-            add_terms<T>(sums, first_piece + entry_lane, last_piece, depth, [](Size) { return T(1); },
-                         [&](Size p) { return partials + p * columns + column; });
-        }
-        Packet<T, WIDTH> result;
+    RunningSum<T> sums[WIDTH];
+    indices += first;
+    values += first;
+    D += column;
+    const auto value = [&](int e) {
+        const T x = T(widen(values[e]));
+        return squared ? x * x : x;
+    };
+    add_terms<Stored>(sums, entry_lane, (int)(last - first), depth, value,
+                      [&](int e) { return D + indices[e] * stride; });
+    add_terms<T>(sums, entry_lane, (int)(last_piece - first_piece), depth, [](int) { return T(1); },
+                 [&](int p) { return partials + (first_piece + p) * columns + column; });
+
+    Packet<T, WIDTH> result;
 #pragma unroll
-        for (int c = 0; c < WIDTH; ++c) {
-            result.at[c] = sums[c].total;
-            for (int distance = width; distance < team; distance *= 2)
-                result.at[c] += __shfl_xor_sync(WHOLE_WARP, result.at[c], distance);
-        }
-        if (item >= items || column >= columns || entry_lane) continue;
-        const bool adds = places && !pieces;
-        T* row = (pieces ? partials : out) + (adds ? places[item] : item) * columns;
-        Packet<T, WIDTH>& place = *(Packet<T, WIDTH>*)(row + column);
-        if (adds) {
-            const Packet<T, WIDTH> before = place;
+    for (int c = 0; c < WIDTH; ++c) result.at[c] = sums[c].total;
+    for (unsigned distance = width; distance < team; distance *= 2)
 #pragma unroll
-            for (int c = 0; c < WIDTH; ++c) result.at[c] += before.at[c];
-        }
-        place = result;
+        for (int c = 0; c < WIDTH; ++c)
+            result.at[c] += __shfl_xor_sync(WHOLE_WARP, result.at[c], distance);
+    if (!live || entry_lane) return;
+
+    const bool adds = places && !pieces;
+    T* row = (pieces ? partials : out) + (adds ? places[item] : item) * columns;
+    Packet<T, WIDTH>& place = *(Packet<T, WIDTH>*)(row + column);
+    if (adds) {
+        const Packet<T, WIDTH> before = place;
+#pragma unroll
+        for (int c = 0; c < WIDTH; ++c) result.at[c] += before.at[c];
     }
+    place = result;
 }

@@ -16,7 +16,8 @@ METHODS = _names(
 )
 
 MISSING = _names(
-    """block bmat einsum_path errstate frompyfunc geomspace geterr histogram_bin_edges insert isnat
+    """block bmat busday_count busday_offset datetime_as_string is_busday
+    einsum_path errstate frompyfunc geomspace geterr histogram_bin_edges insert isnat
     matvec nanpercentile nanquantile ndenumerate nditer polyder polydiv polyint seterr spacing
     unstack vecdot vecmat linalg.diagonal linalg.matrix_norm linalg.multi_dot linalg.outer
     linalg.svdvals linalg.trace linalg.vecdot linalg.vector_norm"""

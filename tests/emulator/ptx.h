@@ -1,5 +1,5 @@
 // The plain C++ twin of each wrapper in kernels/ptx.cuh. The fragment layouts are written from the
-// PTX manual's tables, as formulas from a matrix position to the lane and register that hold it.
+// PTX manual's rules, as formulas from a matrix position to the lane and register that hold it.
 #pragma once
 
 UNGUARDED inline char* shared_memory() { return emulator::shared; }
@@ -13,6 +13,11 @@ inline void prefetch(const void* global) { emulator::touch(global, 1, 1, false);
 
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+
+inline void split_tf32(float x, unsigned& high, unsigned& low) {
+    high = __float_as_uint(x) & 0xffffe000u;
+    low = __float_as_uint(x - __uint_as_float(high));
+}
 
 inline unsigned pack_bfloats(float first, float second) {
     const auto rounded = [](float x) {

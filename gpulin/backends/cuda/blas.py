@@ -9,11 +9,15 @@ from gpulin.losses import Array
 
 def is_readable(A: Array) -> bool:
     """Whether cuBLAS, whose sizes are 32-bit, can take this matrix where it lies."""
-    return any(has_adjacent_columns(B) and row_stride(B) < 2**31 for B in (A, A.T))
+    return _is_row_major(A) or _is_row_major(A.T)
+
+
+def _is_row_major(A: Array) -> bool:
+    return has_adjacent_columns(A) and row_stride(A) < 2**31
 
 
 def _transpose(A: Array, batch_stride: int = 0) -> Operand:
-    if has_adjacent_columns(A) and row_stride(A) < 2**31:
+    if _is_row_major(A):
         return Operand(A, False, row_stride(A), batch_stride)
     return Operand(A, True, row_stride(A.T), batch_stride)
 
@@ -28,11 +32,17 @@ def multiply(
 
 
 def add_adjoint(
-    device: Device, slopes: Array, X: Array, total: Array, scale: Array | None, accumulate: bool
+    device: Device,
+    slopes: Array,
+    X: Array,
+    total: Array,
+    scale: Array | None,
+    accumulate: bool,
+    longest: int,
 ) -> None:
     """total (+)= scale · slopesᵀX. Slopes twice as wide as `total` is high are two stacked parts."""
     (rows, outputs), d = slopes.shape, X.shape[1]
-    step = slice_rows(device.limits, rows, outputs, d, total.itemsize)
+    step = slice_rows(device.limits, rows, outputs, d, total.itemsize, longest)
     if rows <= step and outputs == len(total):
         multiply(device, slopes.T, X, total, scale, accumulate)
         return

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class Device:
         self.xp = cupy
         self.number = number
         self._functions: dict[str, Any] = {}
+        self._enlarged: set[str] = set()
+
         attributes = cupy.cuda.Device(number).attributes
         capability = divmod(int(cupy.cuda.Device(number).compute_capability), 10)
         if capability < (7, 5):
@@ -43,6 +46,10 @@ class Device:
             threads=attributes["MaxThreadsPerMultiProcessor"],
             shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
         )
+
+    @cached_property
+    def cublas(self) -> Any:
+        return import_module("cupy_backends.cuda.libs.cublas")
 
     def describe(self) -> dict[str, str]:
         runtime = self.xp.cuda.runtime
@@ -66,9 +73,11 @@ class Device:
                 name_expressions=[launch.kernel],
             )
             function = module.get_function(launch.kernel)
+            self._functions[launch.kernel] = function
+        if launch.shared_bytes > 48 << 10 and launch.kernel not in self._enlarged:
             # Only a ceiling: each launch is charged for what it asks.
             function.max_dynamic_shared_size_bytes = self.limits.shared_bytes
-            self._functions[launch.kernel] = function
+            self._enlarged.add(launch.kernel)
         function(launch.blocks, (launch.threads,), arguments, shared_mem=launch.shared_bytes)
 
     def gemm(
@@ -81,10 +90,7 @@ class Device:
         accumulate: bool,
     ) -> None:
         """C (+)= scale · A B for (m, n, k, batches), summed in C's type and never through TF32."""
-        from cupy_backends.cuda.libs import cublas
-
-        m, n, k, batches = sizes
-        dtype = c.array.dtype
+        (m, n, k, batches), dtype, cublas = sizes, c.array.dtype, self.cublas
         if scale is None:
             mode, factors = cublas.CUBLAS_POINTER_MODE_HOST, np.array([1, accumulate], dtype)
             alpha, beta = factors.ctypes.data, factors.ctypes.data + dtype.itemsize
@@ -141,13 +147,14 @@ class Device:
         if is_tensor(original):
             return sys.modules["torch"].from_dlpack(result)
         if (jax := sys.modules.get("jax")) and isinstance(original, jax.Array):
-            return jax.dlpack.from_dlpack(result)
+            # XLA needs its buffers aligned, which a view such as db may not be.
+            return jax.numpy.from_dlpack(result.copy() if result.data.ptr % 256 else result)
         return result
 
     @contextmanager
     def hosting(self, array: Any) -> Iterator[None]:
         cuda = self.xp.cuda
-        number = (array.data if is_sparse(array) else array).__dlpack_device__()[1]
+        number = int((array.data if is_sparse(array) else array).__dlpack_device__()[1])
         with ExitStack() as stack:
             if number != self.number:
                 stack.enter_context(cuda.Device(number))
@@ -164,7 +171,7 @@ class Device:
 
 
 class _ForeignStream(NamedTuple):
-    """The CUDA stream protocol, which PyTorch's own streams lack before 2.10."""
+    """The CUDA stream protocol, which the streams of older PyTorch releases lack."""
 
     pointer: int
 

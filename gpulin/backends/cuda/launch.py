@@ -120,8 +120,8 @@ def segment_sums(
     segments: Segments,
     D: Array,
     out: Array,
-    *,
     usual_entries: int,
+    *,
     cut: bool,
     squared: bool = False,
 ) -> None:

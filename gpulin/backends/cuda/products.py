@@ -20,7 +20,7 @@ class PlainProducts(Products):
         self.device, self.X, self.dtype, self.squared = device, X, dtype, squared
         self.copies = squared or X.dtype != dtype or not blas.is_readable(X)
         self.row_bytes = dtype.itemsize * (K + self.copies * X.shape[1])
-        self.adjoint_rows = plan.adjoint_rows(device.limits, K * X.shape[1] * dtype.itemsize)
+        self.adjoint_rows = plan.adjoint_rows(device.limits, dtype, K * X.shape[1] * dtype.itemsize)
         self.total: Array = None
 
     def set_weights(self, W: Array) -> None:
@@ -40,7 +40,8 @@ class PlainProducts(Products):
     def add_adjoint(self, chunk: Array, slopes: Array) -> None:
         if not (accumulate := self.total is not None):
             self.total = self.device.xp.empty((slopes.shape[1], chunk.shape[1]), self.dtype)
-        blas.add_adjoint(self.device, slopes, chunk, self.total, None, accumulate)
+        longest = plan.longest_slice(self.dtype)
+        blas.add_adjoint(self.device, slopes, chunk, self.total, None, accumulate, longest)
 
     def gradient(self) -> Array:
         return self.total
@@ -88,7 +89,7 @@ class SplitProducts(Products):
         score_bytes = 4 + 8 * recipe.stacked + 2 * len(recipe.slopes)
         self.row_bytes = x_bytes * columns + score_bytes * rows
         self.adjoint_rows = plan.adjoint_rows(
-            device.limits, 4 * rows * columns * len(recipe.slopes)
+            device.limits, X.dtype, 4 * rows * columns * len(recipe.slopes)
         )
         self.total: Array = None
         self.room: Array = None
@@ -135,7 +136,8 @@ class SplitProducts(Products):
             left, right = parts.array, chunk.array[:, : self.padded[1]]
         if not (accumulate := self.total is not None):
             self.total = self.device.xp.empty(self.padded, np.float32)
-        blas.add_adjoint(self.device, left, right, self.total, chunk.joint_scale(parts), accumulate)
+        scale, longest = chunk.joint_scale(parts), plan.longest_slice(self.X.dtype)
+        blas.add_adjoint(self.device, left, right, self.total, scale, accumulate, longest)
 
     def gradient(self) -> Array:
         return self.device.xp.ascontiguousarray(self.total[: self.K, : self.X.shape[1]])

@@ -7,6 +7,7 @@ import numpy as np
 from gpulin.backends.cuda.device import Device
 from gpulin.backends.cuda.launch import Segments, segment_sums
 from gpulin.backends.cuda.matrix import ChunkedMatrix, Products
+from gpulin.backends.cuda.plan.rows import sparse_columns
 from gpulin.losses import Array
 
 
@@ -99,43 +100,50 @@ def _owners(xp: Any, offsets: Array, entries: int) -> Array:
 
 
 class SparseProducts(Products):
+    """K may be padded, so that each lane gathers 16 bytes."""
+
     adjoint_rows = 2**30
 
     def __init__(self, matrix: SparseMatrix, K: int, dtype: np.dtype, squared: bool) -> None:
         self.matrix, self.device, self.squared = matrix, matrix.device, squared
         self.K, self.dtype = K, dtype
-        self.row_bytes = K * dtype.itemsize
+        self.columns = sparse_columns(K, dtype, matrix.stored, matrix.shape[1])
+        self.row_bytes = self.columns * dtype.itemsize
         self.total: Array = None
+        self.latest: tuple[Array, Array] = (None, None)  # outputs, and the same with their padding
+
+    def _padded(self, A: Array) -> Array:
+        if self.columns == self.K:
+            return self.device.xp.ascontiguousarray(A)
+        padded = self.device.xp.zeros((len(A), self.columns), self.dtype)
+        padded[:, : self.K] = A
+        return padded
 
     def set_weights(self, W: Array) -> None:
-        self.by_feature = self.device.xp.ascontiguousarray(W.T)
+        self.by_feature = self._padded(W.T)
 
     def chunk(self, rows: slice) -> slice:
+        self.latest = (None, None)
         return rows
 
     def outputs(self, rows: slice) -> Array:
         X = self.matrix
         part = X.rows._replace(offsets=X.rows.offsets[rows.start : rows.stop + 1])
-        outputs = self.device.xp.empty((rows.stop - rows.start, self.K), self.dtype)
-        usual = X.stored // X.shape[0]
-        segment_sums(self.device, part, self.by_feature, outputs, usual_entries=usual, cut=False)
-        return outputs
+        padded = self.device.xp.empty((rows.stop - rows.start, self.columns), self.dtype)
+        segment_sums(self.device, part, self.by_feature, padded, X.stored // X.shape[0], cut=False)
+        self.latest = (padded[:, : self.K], padded)
+        return self.latest[0]
 
     def add_adjoint(self, rows: slice, slopes: Array) -> None:
         if self.total is None:
-            self.total = self.device.xp.zeros((self.matrix.shape[1], self.K), self.dtype)
+            self.total = self.device.xp.zeros((self.matrix.shape[1], self.columns), self.dtype)
+        padded = self.latest[1] if slopes is self.latest[0] else self._padded(slopes)
         columns = self.matrix.transposed(rows)
         if entries := len(columns.indices):
             usual = entries // (len(columns.offsets) - 1)
             segment_sums(
-                self.device,
-                columns,
-                slopes,
-                self.total,
-                usual_entries=usual,
-                cut=True,
-                squared=self.squared,
+                self.device, columns, padded, self.total, usual, cut=True, squared=self.squared
             )
 
     def gradient(self) -> Array:
-        return self.total.T
+        return self.device.xp.ascontiguousarray(self.total[:, : self.K]).T

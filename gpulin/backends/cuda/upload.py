@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from gpulin.backends.cuda.device import Device
+from gpulin.backends.cuda.plan.limits import round_up
 from gpulin.losses import Array
 
 DIRECT_BYTES = 1 << 20
@@ -18,7 +19,7 @@ FILL_THREADS = 8
 
 def upload(device: Device, array: np.ndarray, dtype: np.dtype) -> Array:
     """A C-ordered copy in `dtype`, from any strides and alignment."""
-    size, stage_bytes = array.size * dtype.itemsize, device.limits.scratch_bytes // 8
+    size, stage_bytes = array.size * dtype.itemsize, round_up(device.limits.scratch_bytes // 8, 16)
     if size <= min(DIRECT_BYTES, stage_bytes):
         return device.xp.asarray(np.array(array, dtype, order="C"))
     out = device.xp.empty(array.shape, dtype)

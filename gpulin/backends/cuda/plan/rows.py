@@ -31,19 +31,25 @@ def score_rows(
     # multiprocessor. Tiles are about 16 KiB, so that several blocks keep loads in flight.
     if 9 * 32 * copies * row_bytes <= room:
         team, teams = 1, min(256, 32 * max(1, 512 // (copies * row_bytes)))
-    elif 28 * row_bytes <= room:
-        team, teams, copies = 32, min(8, max(2, 16384 // row_bytes)), 1
+    elif row_bytes <= 2048:
+        # A row's fixed costs are 350 instructions, which 512 scores pay for. Two rows share them.
+        team, teams, copies = 16, 16, 1
+    elif 16 * row_bytes <= room:
+        team, teams, copies = 32, max(1, 16384 // row_bytes), 1
     else:
-        team, teams, copies = (256 if 4 * row_bytes <= room else 1024), 1, 1
+        # With fewer than four blocks a multiprocessor, each has all the threads that registers allow.
+        team, teams, copies = (256 if 4 * row_bytes <= room else 4096 // dtype.itemsize), 1, 1
     held = min(stride, room // dtype.itemsize)
     shared = BLOCK_TEAM_BYTES + copies * round_up(teams * held * dtype.itemsize + 16, 16)
     kernel = instance("score_rows", loss, dtype, out, team)
     return Launch("score_rows.cu", kernel, (ceil_div(n, teams),), team * teams, shared), held
 
 
-def _column_lanes(rows: int, columns: int) -> int:
-    """A warp's width if there are so many columns, and more if there are few rows to share."""
-    return min(power_of_two(columns), max(32, SUM_THREADS // power_of_two(ceil_div(rows, 8))))
+def _column_lanes(rows: int, columns: int, dtype: np.dtype) -> int:
+    """As many as give each thread a batch of 8 rows, but a 32-byte sector's worth at least, and a
+    warp's if there are columns enough to fill the card with warps."""
+    least = 32 // dtype.itemsize if columns < 1024 else 32
+    return min(power_of_two(columns), max(least, SUM_THREADS // power_of_two(ceil_div(rows, 8))))
 
 
 @lru_cache(1024)
@@ -51,10 +57,11 @@ def column_sums(
     limits: Limits, dtype: np.dtype, out: np.dtype, rows: int, columns: int, whole: bool
 ) -> tuple[Launch, int, int]:
     """The launch, its lanes, and the rows in a group. Unless `whole`, groups fill the card."""
-    lanes = _column_lanes(rows, columns)
+    lanes = _column_lanes(rows, columns, dtype)
     tiles = ceil_div(columns, lanes)
-    # A second launch is not worth it for under 64 loads a thread.
-    groups = min(4 * limits.multiprocessors // tiles, rows * lanes // (64 * SUM_THREADS))
+    # 128 loads a thread take about as long as a second launch would.
+    loads = rows * lanes // SUM_THREADS
+    groups = min(4 * limits.multiprocessors // tiles, loads // 32) if loads > 128 else 1
     group_rows = ceil_div(rows, 1 if whole else max(groups, 1))
     kernel = instance("column_sums", dtype, out if group_rows == rows else np.dtype(np.float64))
     blocks = (tiles, ceil_div(rows, group_rows))
@@ -63,7 +70,7 @@ def column_sums(
 
 @lru_cache(1024)
 def finish_pass(dtype: np.dtype, rows: int, columns: int) -> tuple[Launch, int]:
-    lanes = _column_lanes(rows, columns)
+    lanes = _column_lanes(rows, columns, dtype)
     blocks = (ceil_div(columns, lanes) + 1,)
     kernel = instance("finish_pass", dtype)
     return Launch("column_sums.cu", kernel, blocks, SUM_THREADS, 8 * SUM_THREADS), lanes
@@ -77,7 +84,7 @@ class SegmentSums(NamedTuple):
 
     def launch(self, items: int) -> Launch:
         blocks = ceil_div(items * self.column_lanes * self.entry_lanes, 256)
-        return Launch("segment_sums.cu", self.kernel, (blocks, self.column_tiles), 256)
+        return Launch("segment_sums.cu", self.kernel, (blocks * self.column_tiles,), 256)
 
 
 @lru_cache(1024)
@@ -90,12 +97,18 @@ def segment_sums(
     column_lanes = min(32, power_of_two(columns // width))
     # A lane gathers four entries at a time.
     entry_lanes = min(32 // column_lanes, power_of_two(ceil_div(usual_entries, 4)))
-    tiles = min(ceil_div(columns, column_lanes * width), 65535)
+    tiles = ceil_div(columns, column_lanes * width)
     return SegmentSums(instance("segment_sums", *types, width), column_lanes, entry_lanes, tiles)
+
+
+def sparse_columns(K: int, dtype: np.dtype, stored: int, d: int) -> int:
+    """K padded to whole packets, which quarters the instructions of a gather. Padding copies W and
+    dW, so a feature must be met a few times to pay for it."""
+    return round_up(K, 16 // dtype.itemsize) if K > 2 and stored >= 4 * d else K
 
 
 def piece_entries(limits: Limits, entries: int, row_bytes: int) -> int:
     """Where long segments are cut. A piece and the sum of a segment's pieces are both serial, and
-    are equally long at the square root, which is halved since few segments hold every entry."""
+    are equally long at the square root. Few segments hold every entry, so a quarter of it is used."""
     fitting = ceil_div(entries * row_bytes, limits.scratch_bytes // 4)
     return power_of_two(max(64, isqrt(entries) // 4, fitting))

@@ -35,6 +35,7 @@ def tensor_one_read(
     others = (
         36 + 4 * class_tiles + 3 * ceil_div(classes, 16) + (0 if stored.name == "bfloat16" else 24)
     )
+    others += 8 * (alignment < 16)
     parked = 8 * tiles + others > 255
     registers = (6 if parked else 8) * tiles + others
     floats = round_up(K, 16) + 24 * classes + 16 * feature_warps * (classes | 8)

@@ -1,0 +1,34 @@
+"""Cards to plan for, and the comparison that most tests make."""
+
+import numpy as np
+
+from gpulin.backends.cuda.plan.limits import Limits
+from gpulin.check import BOUNDS, EVERY_LOSS, random_problem
+
+CARDS = {
+    "T4": Limits((7, 5), multiprocessors=40, threads=1024, shared_bytes=65536),
+    "A100": Limits((8, 0), multiprocessors=108, threads=2048, shared_bytes=166912),
+    "H100": Limits((9, 0), multiprocessors=132, threads=2048, shared_bytes=232448),
+    "RTX5090": Limits((12, 0), multiprocessors=170, threads=1536, shared_bytes=101376),
+}
+
+
+def problem_of(loss, *shape, **options):
+    return random_problem(EVERY_LOSS[loss], *shape, **options)
+
+
+def assert_exact(device, problem, X=None, bound=None):
+    """The value, dW and db are float64's, in the dtypes promised. Returns them."""
+    found = problem.solve(device.backend, X)
+    assert [part.dtype for part in found] == [np.float64, problem.W.dtype, problem.W.dtype]
+    assert [part.shape for part in found] == [(), problem.W.shape, problem.W.shape[:1]]
+    assert problem.error(found) <= (bound or BOUNDS[problem.X.dtype.name])
+    return found
+
+
+def assert_same_bits(first, second):
+    assert [part.tobytes() for part in first] == [part.tobytes() for part in second]
+
+
+def kernels_run(emulator):
+    return {launch.kernel.partition("<")[0] for launch in emulator.card.launches}
