@@ -56,6 +56,9 @@ class Loss:
 class SmoothLoss(Loss):
     """A loss with a continuous slope, which second-order solvers can minimise."""
 
+    curvature_jumps: ClassVar[bool] = False
+    """Whether the smallest change of a score can remove its curvature."""
+
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         """Return q, of shape (n, K), where the loss has these slopes; it may overwrite them.
 

@@ -55,6 +55,8 @@ class OvaLogistic(OneVsAll, SmoothLoss):
 
 
 class OvaSquaredHinge(OneVsAll, SmoothLoss):
+    curvature_jumps = True
+
     def of_deficit(self, U: Array, targets: Targets) -> Array:
         U += 1
         np.maximum(U, 0, out=U)

@@ -43,12 +43,15 @@ class DualBound:
                 self.label_means = self.label_means - layout.centre
 
     def __call__(self, objective: Objective, theta: Array, gradient: Array) -> tuple[float, float]:
-        """The bound, and the duals' linear term. `gradient` is F's at θ with them as slopes."""
+        """The bound, and the duals' linear minorant of the losses at θ.
+
+        `gradient` is F's at θ, with the duals as its slopes.
+        """
         layout = objective.layout
         linear = objective.C * objective.shards.sum(_dual_sum, self.loss)[0]
         pull, excess = layout.split(gradient)
         pull = pull - objective.l2 * layout.split(theta)[0]
-        feasible = linear
+        feasible, minorant = linear, linear + gradient @ theta - 2 * objective.penalty(theta)
         if excess is not None:
             # Shrink every dual by ε, and spread slopes that cancel the excess over each label's
             # rows. The shrinking has made just enough room for them.
@@ -57,9 +60,9 @@ class DualBound:
             # Costs are not negative, so leaving out what `extra` earns keeps the bound valid.
             feasible, pull = linear / (1 + share), (pull + extra.T @ self.label_means) / (1 + share)
         quadratic = (pull * pull).sum() / objective.l2
-        linear, feasible, quadratic = objective.read(linear, feasible, quadratic)
+        minorant, feasible, quadratic = objective.read(minorant, feasible, quadratic)
         shrink = min(feasible / quadratic, 1) if quadratic > 0 else 1
-        return shrink * feasible - shrink**2 * quadratic / 2, linear
+        return shrink * feasible - shrink**2 * quadratic / 2, minorant
 
 
 def _zero_table(shard: Shard, outputs: int, dtype: np.dtype) -> Revision:

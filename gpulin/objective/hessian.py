@@ -27,6 +27,7 @@ class Hessian:
         self.model = objective.model(theta)
         self.examples = objective.profile.examples
         self.pairs = objective.profile.scores - objective.loss.coupled * self.examples
+        self.weight_ridge = objective.weight_ridge(theta, gradient)
         # An intercept may have no curvature at all; this keeps its step to a few units of score.
         pull = gradient[objective.layout.weights :]
         self.intercept_ridge = 0.3 * np.abs(pull) + 1e-10 * abs(value) + 1e-200
@@ -51,7 +52,8 @@ class StoredHessian(Hessian):
     def __init__(self, objective: Objective, theta: Array, gradient: Array, value: float) -> None:
         super().__init__(objective, theta, gradient, value)
         objective.charge(0.5)
-        beside_ridge = objective.l2 / (objective.C * objective.profile.squared_norm)
+        norm = objective.profile.squared_norm
+        beside_ridge = (objective.l2 + objective.l1 * norm**0.5) / (objective.C * norm)
         self.shards: Shards = objective.shards.map(
             _curved_examples, objective.loss, *self.model, beside_ridge
         )
@@ -66,13 +68,19 @@ class StoredHessian(Hessian):
     def only(self) -> Shard | None:
         return self.shards.only()
 
+    @property
+    def product_seconds(self) -> float:
+        objective = self.objective
+        vectors = 10 * objective.layout.size * objective.rates.entry + 70 * objective.rates.call
+        return objective.pass_seconds * self.examples / objective.profile.examples + vectors
+
     def product(self, vector: Array) -> Array:
         objective, weights = self.objective, self.objective.layout.weights
         objective.charge(self.examples / objective.profile.examples)
         _, dW, db = self.shards.sum(loss_and_grad, self.loss, *objective.model(vector))
         product = objective.layout.gradient(dW, db, vector.dtype)
         product *= objective.C
-        product[:weights] += objective.l2 * vector[:weights]
+        product[:weights] += self.weight_ridge * vector[:weights]
         if objective.layout.intercept:
             pull = self.intercept_ridge * vector[weights:]
             product[weights:] += pull - pull.mean() if objective.loss.coupled else pull

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,9 +37,12 @@ class Layout:
 
     def split(self, theta: Array) -> tuple[Array, Array | None]:
         """Views of the two parts."""
-        flat, K, d = theta[: self.weights], self.outputs, self.features
-        W = flat.reshape(d, K).T if self.feature_major else flat.reshape(K, d)
-        return W, theta[self.weights :] if self.intercept else None
+        intercept = theta[self.weights :] if self.intercept else None
+        return self.as_matrix(theta[: self.weights]), intercept
+
+    def as_matrix(self, flat: Array) -> Array:
+        K, d = self.outputs, self.features
+        return flat.reshape(d, K).T if self.feature_major else flat.reshape(K, d)
 
     def join(self, W: Array, b: Array | None, dtype: Any = np.float64) -> Array:
         theta = np.empty_like(W, dtype, shape=(self.size,))
@@ -110,14 +113,23 @@ class Objective:
         self.meter.seconds += passes * self.pass_seconds + 40 * self.rates.call
 
     def evaluate(self, theta: Array) -> tuple[Array, Array]:
-        """F without its L1 term (0-d), and the gradient of that. Nothing waits for the device."""
+        """C Σ w·loss (0-d), and the gradient of F without its L1 term. Nothing waits for it."""
         self.charge(1)
         value, dW, db = self.shards.sum(loss_and_grad, self.loss, *self.model(theta))
         gradient = self.layout.gradient(dW, db)
         gradient *= self.C
         w = theta[: self.layout.weights]
         gradient[: len(w)] += self.l2 * w
-        return self.C * value + self.l2 / 2 * (w @ w), gradient
+        return self.C * value, gradient
+
+    def penalty(self, theta: Array) -> Array:
+        w = theta[: self.layout.weights]
+        ridge = self.l2 / 2 * (w @ w)
+        return ridge + self.l1 * np.abs(w).sum() if self.l1 else ridge
+
+    def weight_ridge(self, theta: Array, gradient: Array) -> Array | float:
+        """The curvature that the penalty gives each weight."""
+        return float(self.l2)
 
     def model(self, theta: Array) -> tuple[Array, Array | None]:
         return self.layout.model(theta, self.dtype)
@@ -139,7 +151,7 @@ class Objective:
         """0-d arrays as numbers, waiting for the device once."""
         return self.shards.backend.get(self.xp.array(scalars, np.float64)).tolist()
 
-    def widened(self) -> "Objective":
+    def widened(self) -> Self:
         """The same objective in float64 arithmetic. X stays as it is stored."""
         return replace(self, shards=self.shards.map(_widen), dtype=np.dtype(np.float64))
 

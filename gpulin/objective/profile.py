@@ -23,6 +23,7 @@ class Profile:
     weight: float
     sparse: bool
     centre: Array | None  # a typical row, if X is dense
+    spread: Array | None  # each feature's typical distance from the centre; never 0
     squared_norm: float  # of a typical row about the centre
     scale_ratio: float  # of the widest feature to the narrowest
     offset_ratio: float  # of a feature's distance from zero to its width, at worst
@@ -35,10 +36,13 @@ def profile_of(
     """Count the data. In depth, measure the features too, and give dense rows their leverage."""
     examples, rows, stored, scores, weight, sparse = shards.sum(_sizes, outputs)
     sizes = (int(examples), int(rows), int(stored), int(scores), float(weight), bool(sparse))
-    if sparse or not in_depth:
-        (squares,) = shards.sum(weighted_squares, dtype) if in_depth else (0.0,)
-        squared_norm = float(squares) / float(weight) * examples / rows
-        return shards, Profile(*sizes, None, squared_norm or 1.0, 1.0, 1.0, 1.0)
+    if not in_depth:
+        return shards, Profile(*sizes, None, None, 1.0, 1.0, 1.0, 1.0)
+    if sparse:
+        squares = shards.sum(weighted_squares, dtype)[0] * (examples / rows / float(weight))
+        norm = float(squares.sum()) or 1.0
+        spread = np.where(squares > 0, squares, norm / len(squares)) ** 0.5
+        return shards, Profile(*sizes, None, spread, norm, 1.0, 1.0, 1.0)
 
     centre, spread = (shards.backend.get(total) / rows for total in shards.sum(_centre_and_spread))
     varying = spread[spread > 0] if spread.any() else np.ones(1)
@@ -51,6 +55,7 @@ def profile_of(
     return shards, Profile(
         *sizes,
         centre,
+        1 / unit,
         squared_norm=float(varying @ varying),
         scale_ratio=float(varying.max() / varying.min()),
         offset_ratio=offset_ratio,
@@ -66,8 +71,8 @@ def _sizes(shard: Shard, outputs: int) -> tuple[Any, ...]:
 
 
 def weighted_squares(shard: Shard, dtype: np.dtype) -> tuple[Array]:
-    """Σ wᵢ‖xᵢ‖²."""
-    return (shard.matrix.adjoint(shard.row_weights(dtype), squared=True).sum(dtype=np.float64),)
+    """Σ wᵢxᵢ² for each column."""
+    return (shard.matrix.adjoint(shard.row_weights(dtype), squared=True)[0].astype(np.float64),)
 
 
 def _centre_and_spread(shard: Shard) -> tuple[Array, Array]:

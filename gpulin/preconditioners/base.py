@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +23,17 @@ MOST_LEVERAGE = 1e3
 
 
 class Preconditioner:
-    """One kind of approximation. `free` marks the weights that an L1 step may move."""
-
-    exact: ClassVar[bool] = False
-    """Whether it sees how classes act on each other, so that no slow direction can hide."""
+    """One kind of approximation."""
 
     def seconds(self, hessian: Hessian) -> float:
         """The expected cost of `build`; infinite where this kind does not apply."""
         raise NotImplementedError
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        """The expected cost of one use."""
+        raise NotImplementedError
+
+    def build(self, hessian: Hessian) -> Inverse:
         raise NotImplementedError
 
 
@@ -47,7 +48,7 @@ class Sampling:
     @classmethod
     def of(cls, hessian: Hessian, wanted: float) -> "Sampling":
         objective = hessian.objective
-        share = sample_size(hessian, wanted) / max(hessian.examples, 1)
+        share = sample_size(hessian, wanted) / hessian.examples if hessian.examples else 1
         return cls(objective.loss.coupled, objective.layout.intercept, share)
 
     def pick(self, shard: Shard, curvature: Array) -> tuple[Array, Array]:
@@ -106,12 +107,13 @@ def unstacked(objective: Objective, matrix: Array, dtype: Any) -> Array:
 def ridge_of(hessian: Hessian) -> Array:
     """The Hessian's diagonal apart from the loss, shaped as `stacked`."""
     objective = hessian.objective
-    ridge = objective.xp.full(objective.layout.size, float(objective.l2))
+    ridge = objective.xp.empty(objective.layout.size)
+    ridge[: objective.layout.weights] = hessian.weight_ridge
     ridge[objective.layout.weights :] = hessian.intercept_ridge
     return stacked(objective, ridge)
 
 
-def block_inverse(objective: Objective, blocks: Array, ridge: Array, free: Array | None) -> Inverse:
+def block_inverse(objective: Objective, blocks: Array, ridge: Array) -> Inverse:
     """Solve with each of C·blocks + diag(ridge), (m, p, p), for a right side of shape (m, p).
 
     Each block is scaled to a unit diagonal, so that features of any scale factorise alike.
@@ -120,8 +122,6 @@ def block_inverse(objective: Objective, blocks: Array, ridge: Array, free: Array
     on_diagonal = xp.arange(p)
     diagonal = objective.C * blocks[:, on_diagonal, on_diagonal].astype(np.float64) + ridge
     unit = xp.where(diagonal > 0, 1 / xp.sqrt(xp.maximum(diagonal, 1e-250)), 0)
-    if free is not None:
-        unit *= free
     scale = (unit * objective.C**0.5).astype(blocks.dtype)
     blocks *= scale[:, :, None]
     blocks *= scale[:, None, :]

@@ -41,12 +41,15 @@ class Blocks(Preconditioner):
         picks = K * (60 * rates.call + 20 * hessian.examples * rates.entry)
         return grams + factors + picks + p * rates.column
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        layout = hessian.objective.layout
+        return layout.size**2 / layout.outputs * hessian.objective.rates.entry
+
+    def build(self, hessian: Hessian) -> Inverse:
         objective, layout = hessian.objective, hessian.objective.layout
         sampling = Sampling.of(hessian, _wanted_rows(layout.size // layout.outputs))
         (grams,) = hessian.sum(_grams, sampling, layout.centre, layout.outputs)
-        free = None if free is None else stacked(objective, free)
-        solve = block_inverse(objective, grams, ridge_of(hessian), free)
+        solve = block_inverse(objective, grams, ridge_of(hessian))
         return lambda vector: unstacked(objective, solve(stacked(objective, vector)), vector.dtype)
 
 

@@ -13,7 +13,10 @@ class Diagonal(Preconditioner):
         objective = hessian.objective
         return objective.pass_seconds * hessian.examples / objective.profile.examples
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        return 5 * hessian.objective.layout.size * hessian.objective.rates.entry
+
+    def build(self, hessian: Hessian) -> Inverse:
         objective, layout = hessian.objective, hessian.objective.layout
         totals, sums, squares = hessian.sum(_moments, Sampling.of(hessian, np.inf), layout.outputs)
         curvature = objective.C * squares
@@ -25,10 +28,9 @@ class Diagonal(Preconditioner):
             curvature = np.maximum(curvature - objective.C * means * sums, floor)
             if layout.centre is not None:
                 means -= layout.centre
-        curvature += objective.l2
+        ridge = hessian.weight_ridge
+        curvature += ridge if isinstance(ridge, float) else layout.as_matrix(ridge)
         unit = (curvature > 0) / np.maximum(curvature, 1e-30)
-        if free is not None:
-            unit *= layout.split(free)[0]
 
         def apply(vector: Array) -> Array:
             G, g = layout.split(vector)

@@ -31,8 +31,6 @@ def _wanted_rows(side: int) -> int:
 
 
 class Full(Preconditioner):
-    exact = True
-
     def seconds(self, hessian: Hessian) -> float:
         objective, rates = hessian.objective, hessian.objective.rates
         side = max(_side(objective), objective.layout.size)
@@ -43,7 +41,10 @@ class Full(Preconditioner):
         factor = side**3 / 3 * rates.factor + 15 * side**2 * rates.entry + side * rates.column
         return gram + factor + 100 * rates.call
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        return 2 * hessian.objective.layout.size**2 * hessian.objective.rates.entry
+
+    def build(self, hessian: Hessian) -> Inverse:
         objective, layout = hessian.objective, hessian.objective.layout
         xp, K = objective.xp, objective.head.classes(layout.outputs)
         sampling = Sampling.of(hessian, _wanted_rows(_side(objective)))
@@ -56,15 +57,11 @@ class Full(Preconditioner):
         if isinstance(objective.head, LabelFeatureHead):
             features = objective.head.features.astype(np.float64)
             H = features.T @ (features.T @ H.reshape(K, -1)).reshape(-1, K, p)
-        elif free is None:
+        elif not objective.l1:
             # Shifting all classes alike is flat. Steps never go that way, so any curvature will do.
             H += H[classes, :, classes, :].mean(axis=0)[None, :, None, :] / K
-        solve = block_inverse(
-            objective,
-            H.reshape(1, layout.size, layout.size),
-            ridge_of(hessian).reshape(1, -1),
-            None if free is None else stacked(objective, free).reshape(1, -1),
-        )
+        H = H.reshape(1, layout.size, layout.size)
+        solve = block_inverse(objective, H, ridge_of(hessian).reshape(1, -1))
 
         def apply(vector: Array) -> Array:
             step = solve(stacked(objective, vector).reshape(1, -1))

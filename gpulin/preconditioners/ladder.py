@@ -1,10 +1,11 @@
-"""Which preconditioner to use, and when to rebuild it.
+"""Which preconditioner to use.
 
-Nobody knows in advance how hard a problem is. A fit starts on a cheap preconditioner, and buys a
-better one once its passes have cost about as much. So it never spends much more than the right
-choice would have.
+Nobody knows in advance how hard a problem is. So a fit starts on a cheap one, and the iterations
+that it needs there show whether a dearer one would pay for itself.
 """
 
+import math
+from typing import NamedTuple
 
 from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian
@@ -16,49 +17,86 @@ from gpulin.preconditioners.full import Full
 from gpulin.preconditioners.low_rank import LowRank
 from gpulin.preconditioners.pooled import Pooled
 
-ROUGH: tuple[Preconditioner, ...] = (Blocks(), Pooled())
+DIAGONAL, POOLED, BLOCKS = Diagonal(), Pooled(), Blocks()
 EXACT: tuple[Preconditioner, ...] = (Full(), LowRank())
-OPENING_PASSES = 12
-"""What the first preconditioner may cost: no fit is much shorter than this."""
+
+
+class Offer(NamedTuple):
+    kind: Preconditioner
+    seconds: float  # to build
+    exact: bool
+
+
+def offers(hessian: Hessian) -> list[Offer]:
+    """The kinds that apply here, from the roughest to the cheapest exact one."""
+    objective = hessian.objective
+    blocks_suffice = not objective.loss.coupled or objective.head.span > 1
+    every = [
+        Offer(kind, kind.seconds(hessian), kind in EXACT or (kind is BLOCKS and blocks_suffice))
+        for kind in (DIAGONAL, POOLED, BLOCKS, *EXACT)
+    ]
+    usable = [offer for offer in every if offer.seconds < math.inf]
+    exact = sorted((offer for offer in usable if offer.exact), key=lambda offer: offer.seconds)
+    return [offer for offer in usable if not offer.exact] + exact[:1]
 
 
 class Ladder:
     def __init__(self) -> None:
-        self.inverse: Inverse | None = None
-        self.kind: Preconditioner = Diagonal()
+        self.held: Offer | None = None
+        self._inverse: Inverse | None = None
+        self._objective: Objective | None = None
         self.built_at = 0.0
+        self.difficulty = T['d0']
+        """Conjugate-gradient iterations that a system would take with the diagonal."""
+        self.shares = {DIAGONAL: 1.0, POOLED: 0.4, BLOCKS: 0.15}
+        self._measured: Preconditioner | None = None
 
-    def best(self, hessian: Hessian, budget: float) -> tuple[Preconditioner, float]:
-        """The best kind that costs at most `budget` seconds, and its cost."""
-        exact = sorted(((kind, kind.seconds(hessian)) for kind in EXACT), key=lambda k: k[1])
-        rough = [(kind, kind.seconds(hessian)) for kind in ROUGH]
-        if not hessian.objective.loss.coupled and rough[0][1] < exact[0][1]:
-            exact = []
-        for kind, seconds in [*exact, *rough]:
-            if seconds <= budget:
-                return kind, seconds
-        return Diagonal(), Diagonal().seconds(hessian)
+    @property
+    def exact(self) -> bool:
+        return self.held is not None and self.held.exact
 
-    def since_built(self, objective: Objective) -> float:
-        return objective.meter.seconds - self.built_at
+    def apply(self, vector: Array) -> Array:
+        assert self._inverse is not None and self._objective is not None
+        return self._objective.without_shift(self._inverse(vector))
 
-    def opening(self, objective: Objective) -> float:
-        return OPENING_PASSES * (objective.pass_seconds + 40 * objective.rates.call)
+    def build(self, offer: Offer, hessian: Hessian) -> None:
+        self._inverse = None  # frees the old one's memory first
+        self._inverse = offer.kind.build(hessian)
+        self.held, self._objective = offer, hessian.objective
+        self.built_at = hessian.objective.meter.seconds
 
-    def build(self, kind: Preconditioner, hessian: Hessian, free: Array | None = None) -> None:
+    def best_within(self, hessian: Hessian, budget: float) -> Offer:
+        """The best kind that can be built in `budget` seconds."""
+        cheapest, *better = offers(hessian)
+        return next((offer for offer in reversed(better) if offer.seconds <= budget), cheapest)
+
+    def prepare_for_solve(self, hessian: Hessian, product_seconds: float) -> None:
+        """Hold the kind that is expected to solve one linear system soonest."""
         objective = hessian.objective
-        self.inverse = None  # frees the old one's memory first
-        inverse = kind.build(hessian, free)
-        self.kind, self.built_at = kind, objective.meter.seconds
-        if free is None:
-            self.inverse = lambda vector: objective.without_shift(inverse(vector))
-        else:
-            self.inverse = lambda vector: objective.without_shift(inverse(vector)) * free
 
-    def budget(self, objective: Objective, thorough: bool) -> float:
-        return max(
-            self.opening(objective), T["share"] * objective.meter.seconds, T["floor"] * thorough
-        )
+        def total(offer: Offer) -> float:
+            iterations = 2 if offer.exact else 1 + self.difficulty * self.shares[offer.kind]
+            each = product_seconds + offer.kind.apply_seconds(hessian)
+            # A rough one still serves after the curvature has changed a little.
+            return offer.seconds / (T['xl'] if offer.exact else T['life']) + iterations * each
 
+        offer = min(offers(hessian), key=total)
+        same = self.held is not None and self.held.kind is offer.kind
+        age = objective.meter.seconds - self.built_at
+        if not same or objective.l1 or not 0 <= age < T['xre' if offer.exact else 're'] * offer.seconds:
+            self.build(offer, hessian)
 
-T = dict(share=1.0, floor=3e-3)
+    def learn(self, iterations: int) -> None:
+        """Note how many iterations a solve took with the kind in hand."""
+        assert self.held is not None
+        kind = self.held.kind
+        if self.held.exact:
+            return
+        if self._measured is not None and self._measured is not kind:
+            # Problems drift, so a comparison only ever counts in favour of the better kind.
+            counts = {self._measured: self.difficulty * self.shares[self._measured], kind: iterations}
+            rougher, better = sorted(counts, key=list(self.shares).index)
+            seen = self.shares[rougher] * counts[better] / counts[rougher]
+            self.shares[better] = max(min(self.shares[better], seen), 0.01)
+        self.difficulty, self._measured = iterations / self.shares[kind], kind
+T=dict(d0=20,life=3,xl=1,re=1.5,xre=.5)

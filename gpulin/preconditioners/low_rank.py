@@ -22,8 +22,6 @@ from gpulin.preconditioners.base import (
 
 
 class LowRank(Preconditioner):
-    exact = True
-
     def seconds(self, hessian: Hessian) -> float:
         objective, m = hessian.objective, hessian.pairs
         rates, layout = objective.rates, objective.layout
@@ -36,7 +34,11 @@ class LowRank(Preconditioner):
         entries = 15 * m * m + 10 * m * layout.features
         return arithmetic + entries * rates.entry + m * rates.column + 70 * rates.call
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        m, objective = hessian.pairs, hessian.objective
+        return 2 * m * (m + 2 * objective.layout.features) * objective.rates.entry
+
+    def build(self, hessian: Hessian) -> Inverse:
         objective, shard = hessian.objective, hessian.only()
         assert shard is not None and shard.targets.table is not None
         xp, coupled, d = objective.xp, objective.loss.coupled, objective.layout.features

@@ -20,7 +20,7 @@ from gpulin.preconditioners.base import (
 from gpulin.shards import Shard
 
 MOST_FULL_RANK = 2048
-MOST_SCALE_RATIO = 1e5
+MOST_SCALE_RATIO = 1e6
 """Beyond this, small eigenvalues are lost in the rounding of large ones."""
 
 
@@ -38,7 +38,9 @@ class Pooled(Preconditioner):
         rank, rows = self._rank_and_rows(hessian)
         if profile.sparse or objective.head.span > 1 or objective.l1:
             return np.inf
-        if profile.scale_ratio * profile.outlier_ratio > MOST_SCALE_RATIO:
+        # A feature too narrow to count beside the penalty does no harm.
+        reach = (objective.C * profile.weight * profile.squared_norm / (objective.l2 + 1e-250)) ** 0.5
+        if min(profile.scale_ratio, reach) * profile.outlier_ratio > MOST_SCALE_RATIO:
             return np.inf
         if rank < d and (objective.shards.only() is None or not objective.l2):
             return np.inf
@@ -46,7 +48,11 @@ class Pooled(Preconditioner):
         eigenvectors = 7 * rank**3 * rates.factor + 10 * rank * rates.column
         return moments + 2 * rows * rank * d * rates.product + eigenvectors + 100 * rates.call
 
-    def build(self, hessian: Hessian, free: Array | None) -> Inverse:
+    def apply_seconds(self, hessian: Hessian) -> float:
+        size, rates = hessian.objective.layout.size, hessian.objective.rates
+        return size * (6 * self._rank_and_rows(hessian)[0] * rates.product + 10 * rates.entry)
+
+    def build(self, hessian: Hessian) -> Inverse:
         objective = hessian.objective
         layout, xp, dtype = objective.layout, objective.xp, objective.dtype
         rank, rows = self._rank_and_rows(hessian)

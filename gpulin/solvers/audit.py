@@ -6,8 +6,6 @@ put to the default solver's test, on a copy; the hinges have no such test and ne
 
 import math
 
-import numpy as np
-
 from gpulin.losses import Array, KinkedLoss, SmoothLoss
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone, mistakes
@@ -26,9 +24,7 @@ class Audit:
 
     def review(self, objective: Objective, theta: Array, progress: Progress) -> Stop | None:
         """Record an iterate, and say whether to stop there."""
-        w = theta[: objective.layout.weights]
-        penalty = objective.l2 / 2 * (w @ w) + objective.l1 * np.abs(w).sum()
-        (value,) = objective.read(penalty + loss_alone(objective, objective.loss, theta))
+        value = float(objective.penalty(theta) + loss_alone(objective, objective.loss, theta))
         if not math.isfinite(value):
             raise ValueError(f"the fit diverged: learning_rate={self.rate} is too large for X")
         gap = math.inf if self.floor is None else max(value - self.floor, 0)

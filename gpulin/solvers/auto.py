@@ -8,21 +8,38 @@ from gpulin.losses import Array, KinkedLoss
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
-from gpulin.solvers import smooth
+from gpulin.solvers import multipliers, smooth
 from gpulin.solvers.lbfgs import Lbfgs
+from gpulin.solvers.line_search import Move, Point
 from gpulin.solvers.newton import Newton
-from gpulin.solvers.orthant import OrthantNewton
 from gpulin.solvers.progress import Progress, Stop
 from gpulin.solvers.proximal_point import ProximalPoint
 
-MOST_STORED_SCORES = 1 << 26
+MOST_STORED_SCORES = 1 << 24
+MOST_LBFGS_STEPS = 80
 
 
 def stores_scores(objective: Objective) -> bool:
-    """Whether the method keeps an n×K table. Sparse products with one are far cheaper than passes."""
-    profile = objective.profile
-    sparse_newton = profile.sparse and profile.scores <= MOST_STORED_SCORES
-    return isinstance(objective.loss, KinkedLoss) or objective.l1 > 0 or sparse_newton
+    """Whether the method may keep an n×K table."""
+    small = objective.profile.scores <= MOST_STORED_SCORES
+    return small or isinstance(objective.loss, KinkedLoss) or objective.l1 > 0
+
+
+class LbfgsThenNewton:
+    """L-BFGS needs fewer passes on most problems, but Newton's method does not bog down."""
+
+    def __init__(self, objective: Objective, ladder: Ladder) -> None:
+        self.ladder = ladder
+        self.method: Lbfgs | Newton = Lbfgs(objective, ladder)
+
+    @property
+    def exact(self) -> bool:
+        return self.method.exact
+
+    def step(self, objective: Objective, point: Point, *, thorough: bool = False) -> Move:
+        if isinstance(self.method, Lbfgs) and self.method.steps >= MOST_LBFGS_STEPS:
+            self.method = Newton(self.ladder)
+        return self.method.step(objective, point, thorough=thorough)
 
 
 def needs_float64(objective: Objective, tol: float) -> bool:
@@ -42,6 +59,8 @@ class AutoSolver:
         if objective.dtype != np.float64 and needs_float64(objective, tol):
             objective = objective.widened()
         theta = objective.without_shift(theta.copy())
+        if objective.l1:
+            return multipliers.minimise(objective, theta, tol, progress, self.ladder)
         if not isinstance(objective.loss, KinkedLoss):
             return smooth.minimise(objective, theta, tol, progress, self._method)
         if objective.l2:
@@ -49,9 +68,12 @@ class AutoSolver:
         return self._unpenalised_hinge(objective, theta, tol, progress)
 
     def _method(self, objective: Objective) -> smooth.Method:
-        if objective.l1:
-            return OrthantNewton(self.ladder)
-        return Newton(self.ladder) if stores_scores(objective) else Lbfgs(objective, self.ladder)
+        if not stores_scores(objective):
+            return Lbfgs(objective, self.ladder)
+        if objective.profile.sparse:
+            # Products on the rows with curvature cost less than a history of long vectors.
+            return Newton(self.ladder)
+        return LbfgsThenNewton(objective, self.ladder)
 
     def _unpenalised_hinge(
         self, objective: Objective, theta: Array, tol: float, progress: Progress

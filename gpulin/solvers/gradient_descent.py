@@ -2,10 +2,10 @@
 
 from gpulin.backends.heads import LabelFeatureHead
 from gpulin.losses import Array
+from gpulin.objective.l1 import shrink
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.objective.profile import weighted_squares
 from gpulin.solvers.audit import Audit
-from gpulin.solvers.orthant import shrink
 from gpulin.solvers.progress import Progress, Stop
 
 
@@ -13,7 +13,7 @@ def safe_rate(objective: Objective) -> float:
     """1/L for every smooth loss here, none of which curves by more than 2."""
     xp, profile = objective.xp, objective.profile
     (squares,) = objective.shards.sum(weighted_squares, objective.dtype)
-    reach = float(squares) / profile.weight + objective.layout.intercept
+    reach = float(squares.sum()) / profile.weight + objective.layout.intercept
     if isinstance(objective.head, LabelFeatureHead):
         reach *= float(xp.square(objective.head.features).sum(axis=1).max())
     return 1 / (2 * reach + objective.l2 / (objective.C * profile.weight) or 1)

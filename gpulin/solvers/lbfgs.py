@@ -79,36 +79,33 @@ class Lbfgs:
 
     @property
     def exact(self) -> bool:
-        return self.ladder.kind.exact
+        return self.ladder.exact
 
     def step(self, objective: Objective, point: Point, *, thorough: bool = False) -> Move:
         """With `thorough`, the decrement comes from the best fresh curvature worth its cost."""
         if thorough or self.steps >= self.rebuild_at:
             self._rebuild(objective, point, thorough)
-        inverse = self.ladder.inverse
-        assert inverse is not None
-        move = line_search(objective, point, -self.pairs.solve(point.gradient, inverse), 0.9)
+        direction = -self.pairs.solve(point.gradient, self.ladder.apply)
+        move = line_search(objective, point, direction, 0.9)
         self.steps += 1
         if move.length:
             self.pairs.add(point, move)
         if thorough:
-            (unaided,) = objective.read(point.gradient @ inverse(point.gradient))
+            unaided = float(point.gradient @ self.ladder.apply(point.gradient))
             move = move._replace(decrement=max(move.decrement, unaided))
         return move
 
     def _rebuild(self, objective: Objective, point: Point, thorough: bool) -> None:
-        ladder = self.ladder
+        """Buy the best preconditioner that costs about what the passes so far have."""
+        ladder, each = self.ladder, objective.pass_seconds + 100 * objective.rates.call
         hessian = Hessian(objective, point.theta, point.gradient, point.value)
-        kind, seconds = ladder.best(hessian, ladder.budget(objective, thorough))
-        similar = type(kind) is type(ladder.kind) and point.value > 0.99 * self.built_value
-        if similar and thorough and objective.profile.outlier_ratio < 30:
-            return
-        ladder.build(kind, hessian)
-        self.built_value = point.value
-        in_passes = seconds / (objective.pass_seconds + 40 * objective.rates.call)
-        self.rebuild_at = self.steps + min(
-            max(T["a"] * self.steps, T["b"]), max(T["c"] * in_passes, T["d"])
-        )
-
-
-T = dict(a=2, b=3, c=4, d=5)
+        budget = max(each * T['open'], each * T['share'] * self.steps, T['floor'] * thorough)
+        offer = ladder.best_within(hessian, budget)
+        same = ladder.held is not None and ladder.held.kind is offer.kind
+        calm = point.value > T['calm'] * self.built_value and objective.profile.outlier_ratio < 100
+        if not (same and calm and (thorough or offer.seconds > T['dear'] * each)):
+            ladder.build(offer, hessian)
+            self.built_value = point.value
+        wait = min(max(T['a'] * self.steps, T['b']), max(T['c'] * offer.seconds / each, T['d']))
+        self.rebuild_at = self.steps + max(wait, T['e'] * offer.seconds / each)
+T=dict(a=1,b=5,c=4,d=5,e=.5,open=10,share=1,floor=3e-3,calm=.99,dear=4)

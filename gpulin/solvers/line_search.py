@@ -14,9 +14,10 @@ MOST_TRIALS = 30
 class Point(NamedTuple):
     theta: Array
     value: float
-    gradient: Array
-    steepness: float
-    """The squared norm of the weights' gradient."""
+    penalty: float  # its part of the value
+    gradient: Array  # of all but the L1 term
+    steepness: float  # the squared norm of the weights' gradient
+    imbalance: float  # the sum of magnitudes of the intercepts' gradient
 
 
 class Move(NamedTuple):
@@ -34,10 +35,20 @@ class _Trial(NamedTuple):
 
 
 def point_at(objective: Objective, theta: Array) -> Point:
-    value, gradient = objective.evaluate(theta)
+    return _point_and_slopes(objective, theta, None)[0]
+
+
+def _point_and_slopes(
+    objective: Objective, theta: Array, direction: Array | None, *gradients: Array
+) -> tuple[Point, list[float]]:
+    """The point, and the slopes along `direction` there and at `gradients`, in one wait."""
+    losses, gradient = objective.evaluate(theta)
     pull = gradient[: objective.layout.weights]
-    value, steepness = objective.read(value, pull @ pull)
-    return Point(theta, value, gradient, steepness)
+    slopes = [] if direction is None else [g @ direction for g in (gradient, *gradients)]
+    losses, penalty, steepness, imbalance, *slopes = objective.read(
+        losses, objective.penalty(theta), pull @ pull, np.abs(gradient[len(pull) :]).sum(), *slopes
+    )
+    return Point(theta, losses + penalty, penalty, gradient, steepness, imbalance), slopes
 
 
 def line_search(objective: Objective, start: Point, direction: Array, flatness: float) -> Move:
@@ -49,15 +60,12 @@ def line_search(objective: Objective, start: Point, direction: Array, flatness: 
     high: _Trial | None = None
     for _ in range(MOST_TRIALS):
         theta = start.theta + (direction if length == 1 else length * direction)
-        value, gradient = objective.evaluate(theta)
-        pull = gradient[: objective.layout.weights]
-        value, steepness, slope, first = objective.read(
-            value, pull @ pull, gradient @ direction, start.gradient @ direction
-        )
+        point, (slope, first) = _point_and_slopes(objective, theta, direction, start.gradient)
+        value = point.value
         if not first < 0:
             return best._replace(decrement=abs(first))
         low = low or _Trial(0.0, start.value, first)
-        move = Move(Point(theta, value, gradient, steepness), -first, length)
+        move = Move(point, -first, length)
         if abs(slope) <= -flatness * first and value <= start.value + noise:
             return move
         best = move if value < best.point.value - noise else best._replace(decrement=-first)

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from gpulin.losses import Array
+from gpulin.objective.l1 import shrink
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.shards import Shard
 from gpulin.solvers.audit import Audit
-from gpulin.solvers.orthant import shrink
 from gpulin.solvers.progress import Progress, Stop
 
 T = dict(eta=3.0)

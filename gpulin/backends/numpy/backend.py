@@ -1,6 +1,5 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,8 +51,17 @@ class NumpyBackend:
 
     def cholesky(self, A: Array) -> Callable[[Array], Array]:
         # The transpose is the same matrix in LAPACK's order, so nothing is copied.
-        factor = scipy.linalg.cho_factor(A.T, lower=True, overwrite_a=True, check_finite=False)
-        return partial(scipy.linalg.cho_solve, factor, check_finite=False)
+        root, failed = scipy.linalg.get_lapack_funcs("potrf", (A,))(A.T, 1, 0, 1)
+        if failed:
+            raise np.linalg.LinAlgError("the matrix is not positive definite")
+        trsv = scipy.linalg.get_blas_funcs("trsv", (A,))
+
+        def solve(v: Array) -> Array:
+            if v.ndim > 1:
+                return scipy.linalg.cho_solve((root, True), v, check_finite=False)
+            return trsv(root, trsv(root, v, lower=1), lower=1, trans=1)
+
+        return solve
 
     def map(self, work: Callable[[Any], T], items: Any) -> list[T]:
         return parallel_map(work, items)

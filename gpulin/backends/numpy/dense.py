@@ -7,33 +7,54 @@ import numpy as np
 from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix, score_order
 from gpulin.losses import Array
 
-CHUNK_ENTRIES = 1 << 20
+CHUNK_BYTES = 1 << 22
+
+SMALL_PRODUCT = 900_000
+"""OpenBLAS does a product of up to a million multiply-adds without first repacking X. With few
+classes the repacking is half the time, so a chunk is multiplied as a stack of such tiles."""
+
+LEAST_TILE_ROWS = 32
 
 
 class DenseMatrix(ChunkedMatrix):
     is_sparse = False
 
-    def _chunk_rows(self, outputs: int, scores_per_row: int) -> int:
+    def _chunk_rows(self, outputs: int, scores_per_row: int, dtype: np.dtype) -> int:
         d = self.shape[1]
-        in_cache = min(CHUNK_SCORES // scores_per_row, CHUNK_ENTRIES // d)
+        in_cache = min(CHUNK_SCORES // scores_per_row, CHUNK_BYTES // (d * dtype.itemsize))
         # Every chunk reads W and writes a dW, so it must not be much smaller than they are.
-        return max(in_cache, min(512, 2 * d, 2 * scores_per_row, (1 << 23) // scores_per_row), 1)
+        return max(in_cache, min(512, 2 * d, 4 * scores_per_row, (1 << 23) // scores_per_row), 1)
 
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
         chunk = self.X[rows]
-        blas_can_read = chunk.flags.aligned and chunk.itemsize in chunk.strides
-        if chunk.dtype == dtype and blas_can_read and min(chunk.strides) > 0:
-            return chunk
-        return chunk.astype(dtype, order="C")
+        if chunk.dtype == dtype and chunk.flags.aligned:
+            strides = chunk.strides
+            if dtype.itemsize in strides and min(strides) > 0:
+                return chunk
+        if chunk.dtype == np.float16 and dtype == np.float32:
+            return _widened_halves(chunk)
+        return chunk.astype(dtype, order="K" if self.X.flags.f_contiguous else "C")
 
     def _arrange(self, W: Array) -> Array:
-        return np.ascontiguousarray(W)
+        return np.ascontiguousarray(W.T)
 
     def _product(self, chunk: Any, W: Array) -> Array:
-        return (W @ chunk.T).T if score_order(len(W)) == "F" else chunk @ W.T
+        K = W.shape[1]
+        tiles, rest = _tiles(chunk, K)
+        if tiles is None:
+            return (W.T @ chunk.T).T if score_order(K) == "F" else chunk @ W
+        outputs = np.empty((len(chunk), K), W.dtype)
+        np.matmul(tiles, W, out=outputs[:rest].reshape(len(tiles), -1, K))
+        np.matmul(chunk[rest:], W, out=outputs[rest:])
+        return np.asarray(outputs, order=score_order(K))
 
     def _adjoint(self, chunk: Any, slopes: Array) -> Array:
-        return slopes.T @ chunk
+        K = slopes.shape[1]
+        tiles, rest = _tiles(chunk, K)
+        if tiles is None:
+            return slopes.T @ chunk
+        parts = slopes[:rest].reshape(len(tiles), -1, K).transpose(0, 2, 1) @ tiles
+        return parts.sum(axis=0) + slopes[rest:].T @ chunk[rest:]
 
     def peaks(self) -> Array:
         top, bottom = (np.asarray(end(axis=0), np.float64) for end in (self.X.max, self.X.min))
@@ -46,4 +67,27 @@ class DenseMatrix(ChunkedMatrix):
         return slice(None), self
 
     def dense(self, dtype: Any) -> Array:
-        return self.X.astype(dtype, copy=False)
+        return self._chunk(slice(None), np.dtype(dtype))
+
+
+def _tiles(chunk: Array, outputs: int) -> tuple[Array | None, int]:
+    """The chunk's first rows as a stack of small products, and how many rows that is."""
+    n, d = chunk.shape
+    rows = SMALL_PRODUCT // (d * outputs) // 8 * 8
+    worthwhile = n > rows >= max(LEAST_TILE_ROWS, 4 * outputs) and 1 < outputs <= 2 * d
+    if not (worthwhile and chunk.flags.c_contiguous):
+        return None, 0
+    return chunk[: n - n % rows].reshape(-1, rows, d), n - n % rows
+
+
+def _widened_halves(chunk: Array) -> Array:
+    """float16 to float32 by moving the bits, several times quicker than NumPy's own cast."""
+    bits = chunk.view(np.int16).astype(np.int32, order="C")
+    bits <<= 13
+    bits &= -0x70000001
+    widened = bits.view(np.float32)
+    widened *= 2.0**112
+    # Only an infinity or a NaN lands this high.
+    if max(widened.max(initial=0), -widened.min(initial=0)) >= 2.0**16:
+        return chunk.astype(np.float32)
+    return widened

@@ -23,9 +23,10 @@ def score_order(classes: int) -> Literal["C", "F"]:
 
 def slices(n: int, most: int) -> list[slice]:
     """Cut range(n) evenly into pieces of at most `most`, as many for each thread."""
+    if n <= most:
+        return [slice(0, n)]
     count = -(-n // max(most, 1))
-    if count > 1:
-        count = min(n, count + -count % thread_count())
+    count = min(n, count + -count % thread_count())
     return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
 
 
@@ -38,7 +39,7 @@ class ChunkedMatrix:
         self.dtype: np.dtype = X.dtype
         self.stored: int = X.size
 
-    def _chunk_rows(self, outputs: int, scores_per_row: int) -> int:
+    def _chunk_rows(self, outputs: int, scores_per_row: int, dtype: np.dtype) -> int:
         raise NotImplementedError
 
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
@@ -54,8 +55,8 @@ class ChunkedMatrix:
     def _adjoint(self, chunk: Any, slopes: Array) -> Array:
         raise NotImplementedError
 
-    def _examples(self, outputs: int, head: Head) -> list[slice]:
-        rows = self._chunk_rows(outputs, head.classes(outputs) // head.span)
+    def _examples(self, outputs: int, dtype: np.dtype, head: Head) -> list[slice]:
+        rows = self._chunk_rows(outputs, head.classes(outputs) // head.span, dtype)
         return slices(self.shape[0] // head.span, rows // head.span)
 
     def _scores(
@@ -87,7 +88,7 @@ class ChunkedMatrix:
                 _column_sums(slopes),
             ]
 
-        value, dW, db = _sum_over(terms, self._examples(len(W), head))
+        value, dW, db = _sum_over(terms, self._examples(len(W), W.dtype, head))
         return value, dW.astype(W.dtype, copy=False), db.astype(W.dtype, copy=False)
 
     def map_scores(
@@ -96,7 +97,7 @@ class ChunkedMatrix:
         arranged = self._arrange(W)
         return parallel_map(
             lambda examples: visit(examples, self._scores(examples, arranged, b, head)[1]),
-            self._examples(len(W), head),
+            self._examples(len(W), W.dtype, head),
         )
 
     def predict(self, W: Array, b: Array | None) -> Array:
@@ -113,7 +114,7 @@ class ChunkedMatrix:
             chunk = self._chunk(rows, slopes.dtype)
             return [self._adjoint(chunk**2 if squared else chunk, slopes[rows])]
 
-        return _sum_over(terms, self._examples(slopes.shape[1], PLAIN))[0].astype(slopes.dtype)
+        return _sum_over(terms, self._examples(slopes.shape[1], slopes.dtype, PLAIN))[0].astype(slopes.dtype)
 
 
 def _column_sums(A: Array) -> Array:
@@ -123,6 +124,8 @@ def _column_sums(A: Array) -> Array:
 
 def _sum_over(terms: Callable[[slice], list[Array]], chunks: list[slice]) -> list[Array]:
     """Sum each term over the chunks in a fixed order."""
+    if len(chunks) == 1:
+        return terms(chunks[0])
 
     def add(parts: Any, widen: bool) -> list[Array]:
         totals = next(parts)

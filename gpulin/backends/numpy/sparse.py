@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix
+from gpulin.backends.numpy.threads import thread_count
 from gpulin.losses import Array
 
 
@@ -13,15 +14,27 @@ class SparseMatrix(ChunkedMatrix):
     is_sparse = True
 
     def __init__(self, X: Any) -> None:
-        super().__init__(csr_array(X))
+        super().__init__(X if isinstance(X, csr_array) else csr_array(X))
 
-    def _chunk_rows(self, outputs: int, scores_per_row: int) -> int:
-        return max(
-            1, CHUNK_SCORES // scores_per_row, min(self.shape[1], (1 << 23) // scores_per_row)
-        )
+    def _chunk_rows(self, outputs: int, scores_per_row: int, dtype: np.dtype) -> int:
+        n, d = self.shape
+        # Every chunk writes a whole dW, so it needs several non-zeros for each column.
+        worth_a_gradient = min(8 * d * n // max(self.stored, 1), -(-n // thread_count()))
+        return max(1, CHUNK_SCORES // scores_per_row, min(worth_a_gradient, (1 << 22) // scores_per_row))
 
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
-        return self.take(rows).X.astype(dtype, copy=False)
+        return self._view(rows).astype(dtype, copy=False)
+
+    def _view(self, rows: slice) -> Any:
+        start, stop, _ = rows.indices(self.shape[0])
+        if stop - start == self.shape[0]:
+            return self.X
+        # Slicing and the constructor would both copy the entries.
+        view, starts = csr_array((stop - start, self.shape[1])), self.X.indptr[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        view.data, view.indices = self.X.data[entries], self.X.indices[entries]
+        view.indptr = starts - starts[0]
+        return view
 
     def _arrange(self, W: Array) -> Array:
         return np.ascontiguousarray(W.T)
@@ -34,11 +47,11 @@ class SparseMatrix(ChunkedMatrix):
 
     def peaks(self) -> Array:
         peaks = np.zeros(self.shape[1])
-        np.maximum.at(peaks, self.X.indices, np.abs(self.X.data, dtype=np.float64))
+        np.maximum.at(peaks, self.X.indices, np.abs(self.X.data.astype(np.float64)))
         return peaks
 
     def take(self, rows: Array | slice) -> "SparseMatrix":
-        return SparseMatrix(self.X[rows])
+        return SparseMatrix(self._view(rows) if isinstance(rows, slice) else self.X[rows])
 
     def compact(self) -> tuple[Array, "SparseMatrix"]:
         columns, indices = np.unique(self.X.indices, return_inverse=True)
