@@ -46,7 +46,7 @@ def assign_roles(
 
     target = _place(names, request.target, "--target")
     if target is None and request.labelled:
-        target = _usual_target(names, free, text if not named else ())
+        target = _usual_target(names, free)
     columns = by_name or [j for j in free if j != target]
     if not request.labelled and wanted is not None and len(columns) == wanted.count + 1:
         columns = [j for j in columns if j not in text and folded(names[j]) not in USUAL_TARGETS]
@@ -85,13 +85,13 @@ def _place(names: Sequence[str], name: str | None, option: str, needed: bool = T
     return places[0] if places else None
 
 
-def _usual_target(names: Sequence[str], free: list[int], text: Collection[int]) -> int:
+def _usual_target(names: Sequence[str], free: list[int]) -> int:
     if not free:
         raise ValueError("it has no column of labels")
     usual = [j for j in free if folded(names[j]) in USUAL_TARGETS]
     if len(usual) > 1:
         raise ValueError(f"the labels may be {_some([names[j] for j in usual])}; give --target")
-    return (usual or [j for j in free if j in text] or free)[-1]
+    return (usual or free)[-1]
 
 
 def _places_of_features(names: Sequence[str], wanted: Sequence[str]) -> list[int]:

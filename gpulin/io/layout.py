@@ -17,7 +17,7 @@ from gpulin.io.columns import folded
 from gpulin.io.dataset import Request, open_data
 
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 50_000
-NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|true|false", re.IGNORECASE)
+NUMBER = re.compile(r"[-+−]?[.,]?\d([\d.,]|\s\d{3})*(e[-+]?\d+)?|true|false", re.IGNORECASE)
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 """1.234 and 1,234 are one number or a thousand times it."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.io.columns import Roles
+from gpulin.io.columns import Roles, folded
 from gpulin.io.dataset import Dataset
 
 try:
@@ -20,6 +20,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 DuckDBError = duckdb.Error
+SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 """Spelt as Python prints it, so that nothing is lost by making it an integer."""
 
@@ -62,19 +63,20 @@ def literal(text: str) -> str:
 
 
 def trimmed(text: str) -> str:
-    return f"trim({text}, ' \t\r\n\N{NO-BREAK SPACE}')"
+    return f"trim({text}, '{SPACES}\t\r\n')"
 
 
 def as_number(text: str, mark: str | None) -> str:
-    """SQL for the number in a cell, or NULL. Thousands are understood if the `mark` is known."""
+    """SQL for the number in a cell, or NULL. The other mark groups thousands if `mark` is known."""
+    # Under decimal commas a point becomes ?, so that no cast takes it for a decimal point.
     plain = f"replace(replace({text}, '.', '?'), ',', '.')" if mark == "," else text
-    tidy = f"replace(lower({trimmed(plain)}), '−', '-')"
-    if mark is not None:
-        group = "?" if mark == "," else ","
-        grouped = rf"'^([-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+(\.\d*)?)$'"
-        tidy = f"if(regexp_matches({tidy}, {grouped}), replace({tidy}, '{group}', ''), {tidy})"
-    flag = f"CASE lower({trimmed(text)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-    return f"coalesce(TRY_CAST({plain} AS DOUBLE), {flag}, TRY_CAST({tidy} AS DOUBLE))"
+    group = "[" + SPACES + {",": "?", ".": ",", None: ""}[mark] + "]"
+    spelling = rf"[-+−]?(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)(\.\d*)?([eE][-+]?\d+)?"
+    digits = f"replace(regexp_replace({plain}, '{group}', '', 'g'), '−', '-')"
+    return f"""coalesce(TRY_CAST({plain} AS DOUBLE), CASE
+        WHEN regexp_full_match({text}, '(?i) *true *') THEN 1
+        WHEN regexp_full_match({text}, '(?i) *false *') THEN 0
+        WHEN regexp_full_match({trimmed(plain)}, '{spelling}') THEN CAST({digits} AS DOUBLE) END)"""
 
 
 def fetch_dataset(
@@ -121,7 +123,7 @@ def _labels(texts: np.ndarray) -> np.ndarray:
         return texts.astype(np.int64)
     spellings: dict[str, str] = {}
     for label in sorted(distinct):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
+        if (other := spellings.setdefault(folded(label).rstrip("."), label)) != label:
             warnings.warn(f"{other!r} and {label!r} are taken as two classes", stacklevel=1)
             break
     return texts

@@ -56,6 +56,7 @@ SAME_TABLE = {
     "empty margins": each_line(",{},"),
     "thousands": CLEAN.replace("1200", '"1,200"'),
     "European thousands": european(CLEAN).replace("1200", "1.200"),
+    "spaced thousands": CLEAN.replace("1200", "1\N{NO-BREAK SPACE}200"),
     "typographic minus": CLEAN.replace("-2", "−2"),
 }
 
@@ -91,6 +92,12 @@ def test_another_encoding_must_be_named(encoding, read):
 def test_labels_stay_as_typed(labels, read):
     content = "kind,x\n" + "".join(f"{label},{k}\n" for k, label in enumerate(labels * 2))
     assert read(content, target="KIND").y.tolist() == labels * 2
+
+
+@pytest.mark.parametrize("twin", ["É", "e\N{COMBINING ACUTE ACCENT}", "é."])
+def test_labels_that_look_alike_are_pointed_out(twin, read):
+    with pytest.warns(UserWarning, match="taken as two classes"):
+        assert read(f"{CLEAN}1,2,{twin}\n").y[-1] == twin
 
 
 def test_a_quoted_label_may_hold_anything(read):
