@@ -128,12 +128,14 @@ def random_problem(
 @contextmanager
 def tensor_cores(wanted: bool) -> Iterator[None]:
     """Set GPULIN_TENSOR_CORES for a while."""
-    previous = os.environ.get("GPULIN_TENSOR_CORES", "0")
+    previous = os.environ.get("GPULIN_TENSOR_CORES")
     os.environ["GPULIN_TENSOR_CORES"] = str(int(wanted))
     try:
         yield
     finally:
-        os.environ["GPULIN_TENSOR_CORES"] = previous
+        del os.environ["GPULIN_TENSOR_CORES"]
+        if previous is not None:
+            os.environ["GPULIN_TENSOR_CORES"] = previous
 
 
 def _pass_error(backend: Backend, problem: Problem) -> float:
@@ -209,7 +211,7 @@ def checks(backend: Backend) -> Iterator[Check]:
         opt_in = partial(Check, "GPULIN_TENSOR_CORES=1", _pass_error, tensor_cores=True)
         yield opt_in((70, 400, 401))
         for loss in EVERY_LOSS:
-            yield opt_in((35, 64, 17), loss)
+            yield opt_in((35, 64, 33), loss)
         for stored in types[1:]:
             yield opt_in((70, 100, 100), stored=stored)
             yield opt_in((70, 1024 if stored == "bfloat16" else 264, 32), stored=stored)

@@ -26,7 +26,8 @@ one_read(const Stored* X, Size n, const T* W, Size class_stride, Size feature_st
     constexpr int BLOCK_WARPS = WARPS > 1 ? WARPS : 4, THREADS = 32 * BLOCK_WARPS;
     constexpr int TEAM = LANES * WARPS, TEAMS = THREADS / TEAM, SHARE = LANES / ROWS;
     constexpr int SLOTS = (K + SHARE - 1) / SHARE, PACKET = 16 / sizeof(T);
-    constexpr int PITCH = ((SLOTS * SHARE + PACKET - 1) / PACKET | 1) * PACKET;  // odd: no conflicts
+    // A row of scores is an odd number of packets, which keeps adjacent rows in different banks.
+    constexpr int PITCH = ((SLOTS * SHARE + PACKET - 1) / PACKET | 1) * PACKET;
     constexpr int WARP_SCORES = 32 / SHARE * PITCH, BLOCK_SCORES = BLOCK_WARPS * WARP_SCORES;
 
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -75,7 +76,8 @@ one_read(const Stored* X, Size n, const T* W, Size class_stride, Size feature_st
             T* partial_scores = exchange + (tile & 1) * BLOCK_SCORES + team_scores + own * PITCH;
             if constexpr (SHARE > 1) {
 #pragma unroll
-                for (int k = 0; k < K; ++k) scores[k] = team_sum(WarpTeam<SHARE, ROWS>(), scores[k]);
+                for (int k = 0; k < K; ++k)
+                    scores[k] = team_sum(WarpTeam<SHARE, ROWS>(), scores[k]);
                 if (part == 0) store_packets<K>(partial_scores + warp * WARP_SCORES, scores);
             }
 

@@ -64,7 +64,8 @@ __device__ inline unsigned short float_to_half(float value) {
 // x's top 19 bits, which TF32 keeps, and the rest. Volatile, or the parts of the weights would be
 // lifted out of the loop and take twice the registers.
 __device__ inline void split_tf32(float x, unsigned& high, unsigned& low) {
-    asm volatile("{ .reg .b32 top; and.b32 top, %2, 0xffffe000; sub.f32 %1, %2, top; mov.b32 %0, top; }"
+    asm volatile("{ .reg .b32 top; and.b32 top, %2, 0xffffe000; "
+                 "sub.f32 %1, %2, top; mov.b32 %0, top; }"
                  : "=r"(high), "=r"(low) : "r"(__float_as_uint(x)));
 }
 
@@ -91,7 +92,7 @@ __device__ inline void load_matrices(unsigned (&words)[4], const void* row) {
                      : "r"(shared_address(row)) : "memory");
 }
 
-// C (16×8) += A (16×16) B (16×8). c is (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1). The words
+// C (16×8) += A (16×16) B (16×8). c is (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1). Words
 // hold pairs along the inner index, starting at: a (g, 2t), (g + 8, 2t), (g, 2t + 8),
 // (g + 8, 2t + 8); b (2t, g), (2t + 8, g).
 __device__ inline void mma_bfloat(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

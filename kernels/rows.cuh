@@ -28,7 +28,7 @@ struct Label {
 
     __device__ Label(const Targets<T>& targets, Size row) {
         if (targets.labels) {
-            const int* words = (const int*)((const char*)targets.labels + row * targets.label_bytes);
+            auto* words = (const int*)((const char*)targets.labels + row * targets.label_bytes);
             low = words[0];
             if (targets.label_bytes == 8) high = words[1];
         }

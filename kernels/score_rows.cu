@@ -1,8 +1,8 @@
 // Scores to slopes, a row at a time: values[i] = wᵢ·loss(S[i] + bias), out[i] = wᵢ·slope.
 //
-// S is n×K with rows `stride` apart. If `second` is not 0, a score is the sum of two terms, that far
-// apart. A block copies its rows into shared memory, the loss makes its passes there, and each score
-// is read from and each slope written to device memory once. TEAM threads share a row:
+// S is n×K with rows `stride` apart. If `second` is not 0, a score is the sum of two terms, that
+// far apart. A block copies its rows into shared memory and the loss makes its passes there, so
+// device memory sees one read of each score and one write of each slope. TEAM threads share a row:
 //   1        short rows. Slopes go back through shared memory, so that the stores are coalesced;
 //   16, 32   half a warp, or a warp, a row;
 //   larger   the whole block. Past `held` classes the row does not fit, and its tail is read in
@@ -104,6 +104,7 @@ score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, cons
     const Size first = (Size)blockIdx.x * teams;
     const int rows = (int)smaller<Size>(teams, n - first);
     const int count = (rows - 1) * pitch + (int)(second + held);
+    const int part_two = (int)out_second;
     const bool live = team < rows;
     const Size i = first + (live ? team : 0);
 
@@ -126,7 +127,7 @@ score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, cons
     const auto store = [&](int k, T slope, T weighted) {
         if constexpr (CHOOSES) chosen = slope > 0 ? k : chosen;
         else if constexpr (TEAM == 1) staged[k] = weighted;
-        else store_slope(out + i * out_stride, (int)out_second, i, k, weighted);
+        else store_slope(out + i * out_stride, part_two, i, k, weighted);
     };
     StagedRow<T, TEAM, decltype(store)> row(store);
     row.staged = staged;
@@ -138,7 +139,8 @@ score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, cons
     row.held = live ? (int)held : 0;
     if (bias || second) {
         row.read_staged([&](int k, T score) {
-            staged[k] = score + (second ? staged[k + (int)second] : 0) + (bias ? __ldg(bias + k) : 0);
+            if (second) score += staged[k + (int)second];
+            staged[k] = bias ? score + __ldg(bias + k) : score;
         });
         if constexpr (TEAM > 1) __syncthreads();  // at() reads another thread's score
     }
@@ -159,7 +161,7 @@ score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, cons
             for (int r = thread / 32; r < rows; r += threads / 32)
 #pragma unroll 1
                 for (int k = thread % 32; k < classes; k += 32)
-                    store_slope(out + r * out_stride, (int)out_second, first + r, k, tile[r * pitch + k]);
+                    store_slope(out + r * out_stride, part_two, first + r, k, tile[r * pitch + k]);
         }
     }
 }

@@ -1,4 +1,4 @@
-// A matrix as 16-bit parts for cuBLAS's tensor-core products: high = round(x), low = round(x - high).
+// A matrix as 16-bit parts for cuBLAS's tensor cores: high = round(x), low = round(x - high).
 //
 // A is rows×columns. out is padded_rows × parts × padded_columns, padded with zeros to multiples of
 // 8; part p is the low one if bit p of `lows` is set. A lone part is dithered. float16's range is
@@ -25,7 +25,7 @@ largest_magnitude(const Stored* __restrict__ A, Size stride, Size rows, Size col
     const Size packets = (columns + 7) / 8;
     float top = 0;
     for (Size i = blockIdx.x * 256LL + threadIdx.x; i < rows * packets; i += gridDim.x * 256LL) {
-        const Packet<Stored, 8> packet = load_eight(A + i / packets * stride, i % packets * 8, columns);
+        const auto packet = load_eight(A + i / packets * stride, i % packets * 8, columns);
 #pragma unroll
         for (int c = 0; c < 8; ++c) {
             const float size = fabs(widen(packet.at[c]));
@@ -56,7 +56,7 @@ split_values(const Stored* __restrict__ A, Size stride, Size rows, Size columns,
         low.at[c] = narrow<Short>(x - widen(high.at[c]));
     }
     for (int part = 0; part < parts; ++part) {
-        Packet<Short, 8>* place = (Packet<Short, 8>*)(out + (row * parts + part) * packets * 8 + column);
+        auto* place = (Packet<Short, 8>*)(out + (row * parts + part) * packets * 8 + column);
         if (lows >> part & 1) *place = low;
         else *place = high;
     }

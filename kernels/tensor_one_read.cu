@@ -23,7 +23,8 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
     static_assert(STAGES >= 3, "the tiles in use, next in use and on their way need a room each");
     constexpr int CLASSES = 8 / FEATURE_WARPS * CT * 8, SLOTS = (K + 15) / 16;
     // Each pitch is an odd multiple of 8, which keeps a fragment's rows in different banks.
-    constexpr int X_PITCH = FEATURE_WARPS * FT * 16 + 8, SCORE_PITCH = CLASSES | 8, SLOPE_PITCH = 24;
+    constexpr int X_PITCH = FEATURE_WARPS * FT * 16 + 8;
+    constexpr int SCORE_PITCH = CLASSES | 8, SLOPE_PITCH = 24;
     using Pair = Packet<float, 2>;
     using Parked = Packet<unsigned, 2>;
 
@@ -45,7 +46,8 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
     const auto fetch = [&](Size row, int stage) {
         constexpr int PACKETS = D * sizeof(Stored) / COPY_BYTES;
         Stored* to = rooms + (stage * 16 + own) * X_PITCH;
-        if (row + own < n) copy_packets<COPY_BYTES, PACKETS, 16>(to, X + (row + own) * stride, part);
+        if (row + own < n)
+            copy_packets<COPY_BYTES, PACKETS, 16>(to, X + (row + own) * stride, part);
         commit_copies();
     };
     clear_shared(rooms, STAGES * 16 * X_PITCH * sizeof(Stored));
@@ -63,7 +65,8 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
             };
             const Words words = Fragment<Stored>::pack(weight(0), weight(1), weight(8), weight(9));
             weights[f][c] = words;
-            if constexpr (PARKED) parked[(f * CT + c) * 256 + threadIdx.x] = {{words.at[2], words.at[3]}};
+            if constexpr (PARKED)
+                parked[(f * CT + c) * 256 + threadIdx.x] = {{words.at[2], words.at[3]}};
         }
     if (threadIdx.x < SLOTS * 16) bias[threadIdx.x] = b && threadIdx.x < K ? b[threadIdx.x] : 0.0f;
     Label<float> label(targets, smaller(first + own, n - 1));
@@ -93,7 +96,8 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
                     x.multiply(scores[c], words);
                 }
             }
-            float* mine = exchange + (warp % FEATURE_WARPS * 16 + g) * SCORE_PITCH + first_class + 2 * t;
+            float* mine = exchange + (warp % FEATURE_WARPS * 16 + g) * SCORE_PITCH;
+            mine += first_class + 2 * t;
 #pragma unroll
             for (int c = 0; c < CT; ++c) {
                 *(Pair*)(mine + c * 8) = {{scores[c][0], scores[c][1]}};
@@ -129,7 +133,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
             for (int c = 0; c < CT; ++c) {
                 const float* column = slopes + (first_class + c * 8 + g) * SLOPE_PITCH + 2 * t;
                 const Pair front = *(const Pair*)column, back = *(const Pair*)(column + 8);
-                packed[c] = Fragment<Stored>::pack(front.at[0], front.at[1], back.at[0], back.at[1]);
+                packed[c] = x.pack(front.at[0], front.at[1], back.at[0], back.at[1]);
             }
 #pragma unroll
             for (int f = 0; f < FT; ++f) {

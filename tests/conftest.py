@@ -1,4 +1,4 @@
-"""The three devices that the suite runs on: NumPy, the CUDA emulator, and a card if there is one."""
+"""The devices that the suite runs on: NumPy, the CUDA emulator, and a card if there is one."""
 
 from dataclasses import dataclass
 

@@ -1,8 +1,11 @@
 """Cards to plan for, and the comparison that most tests make."""
 
+import re
+
 import numpy as np
 
 from gpulin.backends.cuda.plan.limits import Limits
+from gpulin.backends.cuda.sources import KERNELS
 from gpulin.check import BOUNDS, EVERY_LOSS, random_problem
 
 CARDS = {
@@ -28,6 +31,13 @@ def assert_exact(device, problem, X=None, bound=None):
 
 def assert_same_bits(first, second):
     assert [part.tobytes() for part in first] == [part.tobytes() for part in second]
+
+
+def declared_kernels():
+    sources = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
+    names = set(re.findall(r"__global__ void __launch_bounds__\(.*\)\n(\w+)\(", sources))
+    assert len(names) == sources.count("__global__")
+    return names
 
 
 def kernels_run(emulator):

@@ -15,7 +15,8 @@ from tests.emulator.namespace import XP
 
 def run(body, reverse=False, arguments=None):
     """Two warps, on an array `a` of 64 floats and as many in shared memory `s`."""
-    kernel = f"void k(float* a, Size n) {{ int t = threadIdx.x; float* s = (float*)shared_memory(); {body} }}"
+    names = "int t = threadIdx.x; float* s = (float*)shared_memory();"
+    kernel = f"void k(float* a, Size n) {{ {names} {body} }}"
     a = XP.arange(64, dtype=np.float32)
     Kernel(source_of("numbers.cuh") + kernel, "k", True)(
         (1,), 64, 256, arguments or (a, 64), reverse

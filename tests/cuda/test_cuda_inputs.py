@@ -34,7 +34,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("stored", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("K", "opt_in"), [(3, False), (50, False), (17, True)])
+@pytest.mark.parametrize(("K", "opt_in"), [(3, False), (50, False), (33, True)])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_of_x(device, layout, K, opt_in, stored):
     problem = problem_of("Softmax", 270 if K == 50 else 70, 64, K, stored=stored)
@@ -116,7 +116,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("loss", ["Hinge", "OvaHinge", "ProximalHinge"])
-@pytest.mark.parametrize("shape", [(21, 7), (21, 50), (64, 17), (21, 300)])
+@pytest.mark.parametrize("shape", [(21, 7), (21, 50), (64, 33), (21, 300)])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_bad_input_gives_nan_and_stays_in_bounds(emulator, fault, shape, loss):
     emulator.limit(scratch_bytes=50_000)  # small enough that the hinge's violators are gathered
@@ -142,7 +142,7 @@ def test_row_loss_marks_only_the_bad_rows(emulator, loss):
 @pytest.mark.parametrize(
     ("loss", "shape", "stored"),
     [
-        ("Softmax", (64, 17), "float32"),  # tensor_one_read
+        ("Softmax", (64, 33), "float32"),  # tensor_one_read
         ("Softmax", (24, 50), "float16"),  # split_values
         ("Hinge", (24, 300), "float32"),  # segment_sums
     ],

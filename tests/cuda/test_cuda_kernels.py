@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 from gpulin.check import BOUNDS, EVERY_LOSS, CheckResult, relative_error, run_checks, tensor_cores
-from tests.cuda.support import CARDS, assert_exact, assert_same_bits, kernels_run, problem_of
+from tests.cuda.support import (
+    CARDS,
+    assert_exact,
+    assert_same_bits,
+    declared_kernels,
+    kernels_run,
+    problem_of,
+)
 
 PATHS = {
     # name: (n, d, K), options, a kernel that marks the path
@@ -34,6 +41,10 @@ def test_every_check_passes(device):
     results = list(run_checks(device.backend))
     assert len(results) > 60
     assert [result for result in results if not result.passed] == []
+    if device.name == "emulator":
+        assert kernels_run(device) == declared_kernels()
+        assert any("BFloat, 32, 1024" in launch.kernel for launch in device.card.launches)
+        assert any("<Hinge, float, Size" in launch.kernel for launch in device.card.launches)
 
 
 def test_nan_fails_a_comparison():
@@ -109,7 +120,7 @@ def test_every_card_gets_a_correct_kernel(emulator, card, path):
 def test_a_row_longer_than_shared_memory(emulator, loss):
     emulator.limit(shared_bytes=8192)
     assert_exact(emulator, problem_of(loss, 3, 2, 11003))
-    assert emulator.card.launches[0].threads == 1024
+    assert emulator.card.launches[0].kernel.endswith(", 1024>")
 
 
 @pytest.mark.parametrize("stored", BOUNDS)
@@ -131,7 +142,7 @@ def test_violators_are_gathered_without_a_second_product(emulator, loss, d, stor
     assert_same_bits(found, problem.solve(emulator.backend))
 
 
-TENSOR_SHAPES = [(64, 13), (130, 24), (136, 33), (200, 64), (96, 65), (192, 128), (768, 32)]
+TENSOR_SHAPES = [(256, 13), (130, 24), (136, 33), (200, 64), (96, 65), (192, 128), (768, 32)]
 
 
 @pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])
@@ -142,13 +153,14 @@ def test_tensor_core_kernel(device, d, K, stored):
         assert_exact(
             device, problem_of("Softmax", 37, d, K, stored=stored), bound=BOUNDS["float32"]
         )
+    assert device.name != "emulator" or "tensor_one_read" in kernels_run(device)
 
 
 @pytest.mark.parametrize("stored", ["float32", "bfloat16"])
 def test_tensor_core_kernel_over_many_tiles(emulator, stored):
     emulator.card.guarded = False
     # Each of two blocks takes enough tiles to empty its registers on the way.
-    problem = problem_of("Softmax", 8400 if stored == "bfloat16" else 1700, 64, 13, stored=stored)
+    problem = problem_of("Softmax", 8400 if stored == "bfloat16" else 1700, 64, 33, stored=stored)
     with tensor_cores(True):
         found = assert_exact(emulator, problem, bound=BOUNDS["float32"])
         emulator.card.reverse = True
@@ -157,7 +169,7 @@ def test_tensor_core_kernel_over_many_tiles(emulator, stored):
 
 
 def test_tensor_cores_are_opt_in(emulator):
-    for shape in ((20, 64, 20), (20, 400, 401)):
+    for shape in ((20, 64, 33), (20, 400, 401)):
         problem_of("Softmax", *shape).solve(emulator.backend)
     assert not kernels_run(emulator) & {"tensor_one_read", "split_values"}
 

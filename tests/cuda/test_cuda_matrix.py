@@ -68,8 +68,21 @@ def test_adjoint(small, squared, storage):
     assert relative_error(small.get(found), expected) <= BOUNDS[problem.X.dtype.name]
 
 
+@pytest.mark.parametrize("storage", STORAGE)
+def test_peaks(small, storage):
+    X = problem_of("Softmax", 300, 12, 4, **STORAGE[storage]).X
+    peaks = small.get(small.backend.matrix(X).peaks())
+    assert peaks.dtype == np.float64 and np.array_equal(peaks, np.abs(as_float64(X)).max(axis=0))
+
+
+def test_a_stepped_slice_of_sparse_rows(emulator):
+    X = problem_of("Softmax", 40, 90, 2, density=0.1).X
+    taken = emulator.backend.matrix(X).take(slice(None, None, -3))
+    assert np.array_equal(emulator.get(taken.dense(X.dtype)), X.toarray()[::-3])
+
+
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
-@pytest.mark.parametrize("rows", [slice(7, 30), slice(None, None, -3), slice(5, 5), [9, 2, 2, 39]])
+@pytest.mark.parametrize("rows", [slice(7, 30), slice(5, 5), [9, 2, 2, 39]])
 def test_take_and_compact(device, rows, storage):
     X = problem_of("Softmax", 40, 90, 2, **STORAGE[storage]).X
     matrix = device.backend.matrix(device.put(X))

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from gpulin.backends.cuda.plan import rows
-from gpulin.backends.cuda.sources import KERNELS, source_of
+from gpulin.backends.cuda.sources import source_of
 from gpulin.check import BOUNDS, EVERY_LOSS, tensor_cores
 from gpulin.losses import Loss
 from tests.cuda.nvrtc import compile_kernel
-from tests.cuda.support import CARDS, assert_exact
+from tests.cuda.support import CARDS, assert_exact, declared_kernels
 from tests.cuda.variants import Case, variants_of, witnesses
 
 BENCHMARK_SHAPES = [(54, 7, "float32"), (784, 10, "float32"), (1024, 32, "bfloat16")]
@@ -33,10 +33,7 @@ def test_every_variant_is_reached_and_exact(emulator, card):
 
 
 def test_every_kernel_has_a_variant():
-    sources = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
-    declared = set(re.findall(r"__global__ void __launch_bounds__\(.*\)\n(\w+)\(", sources))
-    assert len(declared) == sources.count("__global__")
-    assert declared == {variant.partition(":")[0] for variant in witnesses("H100")}
+    assert declared_kernels() == {variant.partition(":")[0] for variant in witnesses("H100")}
 
 
 def test_every_loss_has_a_twin_and_is_checked():
@@ -51,7 +48,7 @@ def test_every_loss_has_a_twin_and_is_checked():
 
 def _every_loss(card):
     for loss in EVERY_LOSS:
-        for d, K, opt_in in ((54, 7, False), (64, 17, True), (3, 50, False), (3, 60000, False)):
+        for d, K, opt_in in ((54, 7, False), (64, 33, True), (3, 50, False), (3, 60000, False)):
             yield from Case(card, loss, d, K, opt_in=opt_in).launches()
     for loss in ("Softmax", "Hinge", "ProximalHinge", "CoupledQuadratic"):
         yield from Case(card, loss, 3, 60000, "float64", "float64").launches()

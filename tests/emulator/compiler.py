@@ -29,10 +29,11 @@ class Parameter(ctypes.Structure):
 
 
 class Launch(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_void_p) for name in ("entry", "arguments", "extents")] + [
-        (name, ctypes.c_long)
-        for name in ["extent_count", "blocks_x", "blocks_y", "threads", "shared_bytes", "reverse", "guarded"]
-    ]
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("entry", "arguments", "extents")),
+        *((name, ctypes.c_long) for name in ("extent_count", "blocks_x", "blocks_y", "threads")),
+        *((name, ctypes.c_long) for name in ("shared_bytes", "reverse", "guarded")),
+    )
 
 
 @cache

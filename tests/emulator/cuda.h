@@ -43,7 +43,8 @@ inline void __syncwarp() { emulator::meet(emulator::SYNC_WARP, nullptr, 0); }
 template <class T>
 UNGUARDED inline T __shfl_xor_sync(unsigned mask, T value, int distance) {
     if (mask != 0xffffffffu) emulator::fail("only whole warps may shuffle");
-    return from_bytes<T>(emulator::meet(emulator::SHUFFLE, &value, sizeof value)[threadIdx.x % 32 ^ distance]);
+    const emulator::Post* values = emulator::meet(emulator::SHUFFLE, &value, sizeof value);
+    return from_bytes<T>(values[threadIdx.x % 32 ^ distance]);
 }
 
 UNGUARDED inline bool __any_sync(unsigned mask, int vote) {
@@ -79,7 +80,7 @@ template <class... Parameters>
 UNGUARDED void call(void (*kernel)(Parameters...), void** arguments) {
     struct InOrder {
         // Braces evaluate from left to right; a plain call need not.
-        UNGUARDED InOrder(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
+        UNGUARDED InOrder(void (*kernel)(Parameters...), Parameters... all) { kernel(all...); }
     };
     InOrder{kernel, *(Parameters*)*arguments++...};
 }
@@ -88,4 +89,4 @@ UNGUARDED void call(void (*kernel)(Parameters...), void** arguments) {
 
 #define EXPORT_KERNEL(...)                                                                        \
     extern "C" UNGUARDED void entry(void** arguments) { emulator::call(__VA_ARGS__, arguments); } \
-    extern "C" long signature(emulator::Parameter* out) { return emulator::describe(__VA_ARGS__, out); }
+    extern "C" long signature(emulator::Parameter* out) { return describe(__VA_ARGS__, out); }

@@ -71,7 +71,7 @@ public:
 
     // Null if the access is sound.
     const char* check(const char* at, long size, int alignment, bool writes, int thread) {
-        const auto within = [&](Extent extent) { return at >= extent.begin && at + size <= extent.end; };
+        const auto within = [&](Extent e) { return at >= e.begin && at + size <= e.end; };
         if (within(shared)) {
             for (long i = at - shared.begin; i < at + size - shared.begin; i += 2)
                 if (const char* why = check_order(histories[i / 2], writes, thread)) return why;

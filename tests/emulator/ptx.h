@@ -12,7 +12,7 @@ inline void await_copies() { emulator::await_copies(PENDING); }
 inline void prefetch(const void* global) { emulator::touch(global, 1, 1, false); }
 
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-inline unsigned short float_to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+inline unsigned short float_to_half(float x) { return __builtin_bit_cast(short, (_Float16)x); }
 
 inline void split_tf32(float x, unsigned& high, unsigned& low) {
     high = __float_as_uint(x) & 0xffffe000u;
@@ -44,7 +44,12 @@ UNGUARDED inline void load_matrices(unsigned (&words)[4], const void* row) {
 
 namespace emulator {
 
-// PER_WORD values of the inner index share a register: 2 for bfloat16, 1 for TF32.
+// PER_WORD values of the inner index k share a register: 2 for bfloat16, 1 for TF32.
+template <int PER_WORD>
+UNGUARDED inline double value_in(unsigned word, int k) {
+    return __builtin_bit_cast(float, PER_WORD == 1 ? word & 0xffffe000u : word >> k % 2 * 16 << 16);
+}
+
 template <int PER_WORD>
 UNGUARDED inline void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     struct Offer { unsigned a[4], b[2]; };
@@ -55,12 +60,9 @@ UNGUARDED inline void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, un
         double sum = c[i];
         for (int k = 0; k < 8 * PER_WORD; ++k) {
             const int t = k / PER_WORD % 4, upper = k / PER_WORD / 4;
-            const unsigned words[2] = {((const Offer*)&posts[row % 8 * 4 + t])->a[row / 8 + 2 * upper],
-                                       ((const Offer*)&posts[column * 4 + t])->b[upper]};
-            double product = 1;
-            for (unsigned word : words)
-                product *= __builtin_bit_cast(float, PER_WORD == 1 ? word & 0xffffe000u : word >> k % 2 * 16 << 16);
-            sum += product;
+            const unsigned left = ((const Offer*)&posts[row % 8 * 4 + t])->a[row / 8 + 2 * upper];
+            const unsigned right = ((const Offer*)&posts[column * 4 + t])->b[upper];
+            sum += value_in<PER_WORD>(left, k) * value_in<PER_WORD>(right, k);
         }
         // Tensor cores truncate where an FMA would round.
         c[i] = (float)sum;

@@ -1,7 +1,7 @@
 // Runs a grid on one CPU thread: blocks one after another, each CUDA thread as a fiber.
 //
-// A warp runs until its lanes reach a barrier, and a lane until it needs its warp, so threads are as
-// far out of step as CUDA allows. A launch can also run everything in reverse order.
+// A warp runs until its lanes reach a barrier, and a lane until it needs its warp, so threads are
+// as far out of step as CUDA allows. A launch can also run everything in reverse order.
 #include "runtime.h"
 
 #include <cstdio>

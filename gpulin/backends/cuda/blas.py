@@ -40,7 +40,11 @@ def add_adjoint(
     accumulate: bool,
     longest: int,
 ) -> None:
-    """total (+)= scale · slopesᵀX. Slopes twice as wide as `total` is high are two stacked parts."""
+    """total (+)= scale · slopesᵀX.
+
+    Slopes twice as wide as `total` is high are two stacked parts. `longest` is the most rows that
+    one float32 sum should take.
+    """
     (rows, outputs), d = slopes.shape, X.shape[1]
     step = slice_rows(device.limits, rows, outputs, d, total.itemsize, longest)
     if rows <= step and outputs == len(total):

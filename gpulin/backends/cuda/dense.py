@@ -9,11 +9,12 @@ from gpulin.backends.cuda.device import Device
 from gpulin.backends.cuda.matrix import ChunkedMatrix, Products
 from gpulin.backends.cuda.plan.limits import tensor_cores_wanted
 from gpulin.backends.cuda.plan.one_read import OneRead, one_read
-from gpulin.backends.cuda.plan.products import gathers_hinge, recipe
+from gpulin.backends.cuda.plan.products import chunk_rows, gathers_hinge, recipe
 from gpulin.backends.cuda.plan.rows import finish_pass
 from gpulin.backends.cuda.plan.tensor_one_read import tensor_one_read
 from gpulin.backends.cuda.products import PlainProducts, SplitProducts
 from gpulin.backends.heads import PLAIN, Head
+from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.hinge import Hinge, Perceptron
 
@@ -89,6 +90,14 @@ class DenseMatrix(ChunkedMatrix):
         for D, out in ((self.X, dW), (xp.ones((n, 1), W.dtype), db)):
             launch.segment_sums(device, segments, D, out, usual_entries=2 * n // K, cut=True)
         return self._total(values), dW, db.reshape(K)
+
+    def peaks(self) -> Array:
+        xp, (n, d), dtype = self.device.xp, self.shape, arithmetic_dtype(self.dtype)
+        peaks, step = xp.zeros(d), chunk_rows(self.device.limits, 2 * d * dtype.itemsize, n)
+        for first in range(0, n, step):
+            top = xp.abs(self.X[first : first + step].astype(dtype, copy=False)).max(axis=0)
+            xp.maximum(peaks, top, out=peaks)
+        return peaks
 
     def take(self, rows: Array | slice) -> "DenseMatrix":
         return DenseMatrix(self.device, self.X[rows])

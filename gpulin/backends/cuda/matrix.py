@@ -65,10 +65,8 @@ class ChunkedMatrix:
     def _prepare(self, W: Array, head: Head, adjoint: bool) -> tuple[Products, list[slice]]:
         products = self._products(len(W), W.dtype)
         products.set_weights(W)
-        head_bytes = (
-            0 if head is PLAIN else W.itemsize * (head.classes(len(W)) + head.span * len(W))
-        )
-        return products, self._examples(products, head_bytes, head.span, adjoint)
+        head_values = 0 if head is PLAIN else head.classes(len(W)) + head.span * len(W)
+        return products, self._examples(products, head_values * W.itemsize, head.span, adjoint)
 
     def _scores(self, outputs: Array, b: Array | None, head: Head) -> Array:
         """Contiguous and complete, for all but the row kernel, which adds the terms by itself."""

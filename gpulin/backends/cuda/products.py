@@ -127,13 +127,11 @@ class SplitProducts(Products):
             parts, self.room = Parts(self.room.reshape(len(slopes), -1)), None
         else:
             parts = self._split(slopes, self.recipe.slopes, len(slopes))
+        K, d = self.padded
         if "l" in self.recipe.x:  # each row's parts are adjacent rows, in both operands
-            left, right = (
-                parts.array.reshape(-1, self.padded[0]),
-                chunk.array.reshape(-1, self.padded[1]),
-            )
+            left, right = parts.array.reshape(-1, K), chunk.array.reshape(-1, d)
         else:
-            left, right = parts.array, chunk.array[:, : self.padded[1]]
+            left, right = parts.array, chunk.array[:, :d]
         if not (accumulate := self.total is not None):
             self.total = self.device.xp.empty(self.padded, np.float32)
         scale, longest = chunk.joint_scale(parts), plan.longest_slice(self.X.dtype)

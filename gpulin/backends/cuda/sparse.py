@@ -8,6 +8,7 @@ from gpulin.backends.cuda.device import Device
 from gpulin.backends.cuda.launch import Segments, segment_sums
 from gpulin.backends.cuda.matrix import ChunkedMatrix, Products
 from gpulin.backends.cuda.plan.rows import sparse_columns
+from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array
 
 
@@ -49,6 +50,14 @@ class SparseMatrix(ChunkedMatrix):
         int(offsets[-1])  # waits, so that the result is ready for a pass on any other stream
         self._transposes = {**(known if rows.start else {}), (rows.start, rows.stop): found}
         return found
+
+    def peaks(self) -> Array:
+        xp = self.device.xp
+        peaks = xp.zeros(self.shape[1], arithmetic_dtype(self.dtype))
+        xp.maximum.at(
+            peaks, self.rows.indices, xp.abs(self.rows.values.astype(peaks.dtype, copy=False))
+        )
+        return peaks.astype(np.float64, copy=False)
 
     def take(self, rows: Array | slice) -> "SparseMatrix":
         xp, (offsets, indices, values, _) = self.device.xp, self.rows

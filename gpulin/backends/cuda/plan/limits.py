@@ -30,6 +30,11 @@ class Limits(NamedTuple):
         reserved = 1024 if self.capability >= (8, 0) else 0
         return (self.shared_bytes + reserved) // (round_up(shared_bytes, 256) + reserved)
 
+    def stages(self, fixed_bytes: int, stage_bytes: int, blocks: int) -> int:
+        """The longest ring, from 3 rooms to 6, that leaves space for so many blocks."""
+        rings = range(3, 7)
+        return max(s for s in rings if self.blocks_sharing(fixed_bytes + s * stage_bytes) >= blocks)
+
 
 class Launch(NamedTuple):
     file: str

@@ -29,6 +29,7 @@ class OneRead(NamedTuple):
     tile_rows: int
     sums_per_block: int
     flush_every: int  # tiles
+    cost: float  # warp instructions a row, stalls included
 
     def launch(self, n: int) -> Launch:
         # Every block loads W and stores a dW, so it should have a few tiles to show for that.
@@ -102,13 +103,18 @@ def _room_bytes(shape: Shape, itemsize: int) -> int:
     return round_up(least - stagger, 128) + stagger
 
 
-def _chunked_instructions(stored: np.dtype, d: int, K: int) -> float:
-    """What a row costs on the chunked path, in the same unit. cuBLAS's tiles are 32 or more wide."""
-    x_bytes = d * stored.itemsize
-    if stored.itemsize == 2:
-        return (2.4 * x_bytes + 28 * K) * INSTRUCTIONS_PER_BYTE
-    products = max(2.4 * x_bytes * INSTRUCTIONS_PER_BYTE, 2.5 * x_bytes / 4 * round_up(K, 32) / 32)
-    return products + 5 * K * stored.itemsize * INSTRUCTIONS_PER_BYTE
+def chunked_cost(stored: np.dtype, dtype: np.dtype, d: int, K: int) -> float:
+    """A row's cost on the chunked path, in the same unit.
+
+    That reads X twice, at 1.2 times the floor, and moves each score five times or, in its 16-bit
+    parts, seven. cuBLAS's plain tiles are at least 32 wide, and at that width half its instructions
+    are taken to be FMAs.
+    """
+    if stored.itemsize == 2 and dtype.itemsize == 4:
+        return (2.4 * 2 * d + 28 * K) * INSTRUCTIONS_PER_BYTE
+    reading = 2.4 * d * dtype.itemsize * INSTRUCTIONS_PER_BYTE
+    multiplying = 2 * 2 * d * ceil_div(K, 32) * dtype.itemsize / 4
+    return max(reading, multiplying) + 5 * K * dtype.itemsize * INSTRUCTIONS_PER_BYTE
 
 
 @lru_cache(1024)
@@ -122,7 +128,7 @@ def one_read(
     # Below this cost a shape waits on memory, and the one with more warps hides that better.
     floor = d * stored.itemsize * INSTRUCTIONS_PER_BYTE / 2
     best = None
-    least = _chunked_instructions(stored if stored.itemsize == 2 == 2 * words else dtype, d, K)
+    least = chunked_cost(stored, dtype, d, K)
     for shape in _shapes(d, K):
         registers = round_up(shape.registers(words), 8)
         room = _room_bytes(shape, stored.itemsize)
@@ -137,21 +143,19 @@ def one_read(
         stalls = (1.1 + 2 / resident) * (1.15 if blocks == 1 else 1)
         cost = max(shape.instructions(words, stored.itemsize), floor)
         cost *= stalls * round_up(resident, 4) / resident
-        if cost < least:
-            stages = max(
-                s for s in range(3, 7) if limits.blocks_sharing(fixed + s * stage) >= blocks
-            )
-            least, best = (
-                cost,
-                OneRead(
-                    file="one_read.cu",
-                    kernel=instance("one_read", loss, stored, dtype, *shape, room, stages, blocks),
-                    threads=32 * shape.block_warps,
-                    shared_bytes=fixed + stages * stage,
-                    resident_blocks=blocks * limits.multiprocessors,
-                    tile_rows=shape.teams * shape.rows,
-                    sums_per_block=1 if shape.warps > 1 else 4,
-                    flush_every=512 // shape.rows,  # like terms drift by 8e-6 at worst
-                ),
-            )
+        if cost >= least:
+            continue
+        stages = limits.stages(fixed, stage, blocks)
+        least = cost
+        best = OneRead(
+            file="one_read.cu",
+            kernel=instance("one_read", loss, stored, dtype, *shape, room, stages, blocks),
+            threads=32 * shape.block_warps,
+            shared_bytes=fixed + stages * stage,
+            resident_blocks=blocks * limits.multiprocessors,
+            tile_rows=shape.teams * shape.rows,
+            sums_per_block=1 if shape.warps > 1 else 4,
+            flush_every=512 // shape.rows,  # like terms drift by 8e-6 at worst
+            cost=cost,
+        )
     return best

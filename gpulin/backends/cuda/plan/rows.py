@@ -37,7 +37,7 @@ def score_rows(
     elif 16 * row_bytes <= room:
         team, teams, copies = 32, max(1, 16384 // row_bytes), 1
     else:
-        # With fewer than four blocks a multiprocessor, each has all the threads that registers allow.
+        # If under four blocks fit, each has all the threads that the registers allow.
         team, teams, copies = (256 if 4 * row_bytes <= room else 4096 // dtype.itemsize), 1, 1
     held = min(stride, room // dtype.itemsize)
     shared = BLOCK_TEAM_BYTES + copies * round_up(teams * held * dtype.itemsize + 16, 16)
@@ -109,6 +109,6 @@ def sparse_columns(K: int, dtype: np.dtype, stored: int, d: int) -> int:
 
 def piece_entries(limits: Limits, entries: int, row_bytes: int) -> int:
     """Where long segments are cut. A piece and the sum of a segment's pieces are both serial, and
-    are equally long at the square root. Few segments hold every entry, so a quarter of it is used."""
+    are equally long at the square root. Few segments hold every entry, so a quarter is used."""
     fitting = ceil_div(entries * row_bytes, limits.scratch_bytes // 4)
     return power_of_two(max(64, isqrt(entries) // 4, fitting))
