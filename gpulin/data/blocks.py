@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -135,12 +136,21 @@ def computed_near(
     client: Any, array: Any, shares: Sequence[tuple[str | None, list[int]]]
 ) -> list[list[Any]]:
     """For each worker and its block numbers, the futures of those blocks."""
+    from distributed import futures_of
+
+    if not futures_of(array):
+        # Under keys of their own: another graph may optimise the same array differently.
+        array = array.map_blocks(_itself, name=f"gpulin_block-{uuid4().hex}", meta=array._meta)
     blocks, futures = array.to_delayed().ravel(), []
     for home, numbers in shares:
         keys = [blocks[number].key for number in numbers]
         graph = blocks[0].dask.cull(set(keys))
         futures.append(client.get(graph, keys, sync=False, **near(home)))
     return futures
+
+
+def _itself(block: Any) -> Any:
+    return block
 
 
 def _runs(numbers: list[int], sizes: np.ndarray, count: int) -> list[list[int]]:

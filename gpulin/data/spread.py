@@ -25,7 +25,7 @@ from gpulin.data.labels import check_labels, class_multipliers, classes_and_indi
 from gpulin.data.placing import Placed, Placement, place
 from gpulin.shards import Shard
 from gpulin.shards.budget import room_beside
-from gpulin.shards.cluster import ClusterShards, Holding, Seat
+from gpulin.shards.cluster import ClusterShards, Holding, Seat, gathered
 from gpulin.shards.part import Extent
 
 
@@ -74,7 +74,7 @@ class SpreadRows:
         client, X = active_client(), whole_rows(X)
         taken = take_seats(client, X)
         sizes = np.zeros(X.numblocks[0], np.int64)
-        counted = client.gather([seat.submit(_row_counts) for _, seat in taken])
+        counted = gathered(client, [seat.submit(_row_counts) for _, seat in taken])
         for (numbers, _), counts in zip(taken, counted, strict=True):
             sizes[numbers] = counts
         if not (taken := [(numbers, seat) for numbers, seat in taken if sizes[numbers].any()]):
@@ -142,13 +142,15 @@ class SpreadRows:
         """Each block in turn on the client, for the solvers that are serial."""
         for seat, blocks, count in zip(self.seats, self.checked_blocks, self.counts, strict=True):
             for number in range(count):
-                examples = seat.submit(_on_host, blocks, number, self.labelling).result()
+                (examples,) = _ask((seat,), (blocks,), _on_host, number, self.labelling)
                 yield from examples.place(NUMPY, placement).shards.in_turn()
 
 
 def _ask(seats: tuple[Seat, ...], futures: tuple[Any, ...], question: Any, *args: Any) -> list[Any]:
     pairs = zip(seats, futures, strict=True)
-    return seats[0].client.gather([seat.submit(question, future, *args) for seat, future in pairs])
+    return gathered(
+        seats[0].client, [seat.submit(question, future, *args) for seat, future in pairs]
+    )
 
 
 def _require_alike(summaries: list[_Summary]) -> None:

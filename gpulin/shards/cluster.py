@@ -4,6 +4,7 @@ Shards are results of tasks, and a task carries its own arguments. So Dask can r
 lost worker held, the hinge's duals included, by running the same tasks again.
 """
 
+import copy
 import io
 import pickle
 from collections.abc import Callable, Iterator
@@ -45,30 +46,47 @@ def near(worker: str | None) -> dict[str, Any]:
     return {} if worker is None else {"workers": [worker], "allow_other_workers": True}
 
 
+def gathered(client: Any, futures: list[Any]) -> list[Any]:
+    try:
+        return client.gather(futures)
+    except Exception as error:
+        # The client keeps a task's error while its future lives. With a traceback, that error
+        # would keep the future alive in turn, and X on the cluster with it.
+        frames, error.__traceback__ = error.__traceback__, None
+        raise copy.copy(error).with_traceback(frames) from None
+
+
 class Holding:
     """A seat's shards. If Dask moves them, they go onto the card of the worker that gets them."""
 
     def __init__(self, shards: Shards) -> None:
         self.shards = shards
 
-    def __getstate__(self) -> bytes:
-        card, file = getattr(self.shards.backend, "device", NUMPY), io.BytesIO()
-        names = {id(card): "card", id(NUMPY): "numpy", id(PLAIN): "plain"}
+    def __getstate__(self) -> tuple[bool, bytes]:
+        file = io.BytesIO()
+        names = {id(value): name for name, value in _local(self.shards.backend).items()}
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: Any) -> str | None:
                 return names.get(id(value))
 
         Pickler(file, pickle.HIGHEST_PROTOCOL).dump(self.shards)
-        return file.getvalue()
+        return self.shards.backend is NUMPY, file.getvalue()
 
-    def __setstate__(self, state: bytes) -> None:
+    def __setstate__(self, state: tuple[bool, bytes]) -> None:
+        on_host, pickled = state
+        local = _local(NUMPY if on_host else cuda.open_backend())
+
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, name: str) -> Any:
-                local = {"numpy": NUMPY, "plain": PLAIN}
-                return local[name] if name in local else cuda.device.open_device()
+                return local[name]
 
-        self.shards = Unpickler(io.BytesIO(state)).load()
+        self.shards = Unpickler(io.BytesIO(pickled)).load()
+
+
+def _local(backend: Backend) -> dict[str, Any]:
+    """What each process has its own of."""
+    return {"device": getattr(backend, "device", backend), "backend": backend, "plain": PLAIN}
 
 
 class _Call:
@@ -98,7 +116,9 @@ class ClusterShards:
             runs = (sums[start : start + FAN_IN] for start in range(0, len(sums), FAN_IN))
             sums = [client.submit(add_up, run, pure=False) for run in runs]
         # Solvers write into their sums, and a message's memory may be read-only.
-        return _each_array(lambda a: np.require(a, requirements="W"), add_up(client.gather(sums)))
+        return _each_array(
+            lambda a: np.require(a, requirements="W"), add_up(gathered(client, sums))
+        )
 
     def map(self, revise: Callable[..., Revision], *args: Any) -> "ClusterShards":
         return replace(self, holdings=tuple(self._submit(gpulin_map, revise, args)), fetch=None)
