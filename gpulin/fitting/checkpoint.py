@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulin.fitting.problem import Problem
+from gpulin.fitting.rounds import Rounds, parameters, portable
 from gpulin.losses import Array
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.solvers.progress import Progress, Stop
@@ -46,12 +47,14 @@ def read_checkpoint(path: FilePath) -> Contents | None:
 
 
 class Checkpoint:
-    """A watcher of `Progress`. After `resume`, `iterations` and `position` say where to go on."""
+    """A watcher of `Progress`. After `resume`, `iterations`, `position` and `rounds` go on."""
 
     def __init__(self, path: FilePath, problem: Problem) -> None:
         self.path, self.problem = path, problem
         self.identity = _identity(problem)
-        self.marks = _marks(problem.objective(problem.options.C))
+        self.objective = problem.objective(problem.options.C)
+        self.marks = _marks(self.objective)
+        self.rounds = Rounds(problem.layout)
         self.iterations = 0
         self.position: Position | None = None
         self._due = 0.0
@@ -76,26 +79,31 @@ class Checkpoint:
             if (ended and warm) or (counted and spent):
                 return start
             self.iterations = iterations * counted
-            return self._restored(arrays, fields["position"], start)
+            return self._restored(arrays, fields)
         except (KeyError, TypeError) as error:
             raise ValueError(f"checkpoint: {self.path} is damaged: {error!r}") from error
 
     def __call__(self, progress: Progress) -> None:
+        assert progress.best is not None
+        self.rounds.note(*progress.best)
         if time.perf_counter() >= self._due:
             self.write(progress, None)
 
     def write(self, progress: Progress, stop: Stop | None) -> None:
         started, get = time.perf_counter(), self.problem.backend.get
         assert progress.best is not None
-        objective, theta = progress.best
-        W, b = objective.layout.model(theta, np.float64)
-        arrays = {"marks": self.marks, "W": get(W)} | ({} if b is None else {"b": get(b)})
+        arrays = {"marks": self.marks, "weights": portable(*progress.best)}
+        arrays |= {f"round.{i}": weights for i, (_, weights) in enumerate(self.rounds.steps)}
         position = {} if self.position is None else asdict(self.position.converted(get))
         for name in [name for name, value in position.items() if isinstance(value, np.ndarray)]:
             arrays[f"position.{name}"] = position.pop(name)
         fields = {"format": FORMAT, "version": VERSION, "identity": self.identity}
         fields |= {"iterations": progress.iterations, "stop": stop and stop.name}
-        write_arrays(self.path, arrays, fields | {"position": position})
+        fields |= {
+            "position": position,
+            "rounds": [stiffness for stiffness, _ in self.rounds.steps],
+        }
+        write_arrays(self.path, arrays, fields)
         self._due = started + (time.perf_counter() - started) * (1 + WORK_PER_WRITE)
 
     def _is_same_fit(self, identity: str, marks: np.ndarray) -> bool:
@@ -106,18 +114,20 @@ class Checkpoint:
         slack = MARK_TOLERANCE[self.marks.dtype.name] * (scales + 1e-2 * scales[:-1].max())
         return bool((np.abs(marks - self.marks) <= slack).all())
 
-    def _restored(self, arrays: dict[str, np.ndarray], scalars: Any, start: Array) -> Array:
+    def _restored(self, arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> Array:
         layout, put = self.problem.layout, self.problem.backend.put
-        W, b = arrays["W"], arrays["b"] if layout.intercept else None
+        rounds = [(float(s), arrays[f"round.{i}"]) for i, s in enumerate(fields["rounds"])]
+        shapes = {weights.shape for _, weights in [*rounds, (0, arrays["weights"])]}
         finite = all(np.isfinite(array).all() for array in arrays.values())
-        if W.shape != (layout.outputs, layout.features) or not finite:
+        if shapes != {(layout.outputs, layout.features + layout.intercept)} or not finite:
             raise TypeError("its weights are not those of this fit")
-        if scalars:
+        self.rounds.steps.extend(rounds)
+        if scalars := fields["position"]:
             held = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith("position.")}
             position = Position(**(scalars | held))
             # The solver counts the rows' weight again when it starts.
             self.position = replace(position, weight_seen=0.0).converted(put)
-        return layout.parameters(put(W), None if b is None else put(b))
+        return parameters(self.objective, arrays["weights"])
 
 
 def _identity(problem: Problem) -> str:

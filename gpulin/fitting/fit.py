@@ -69,6 +69,7 @@ def solve(
         progress = Progress(options.iterations, watch, *filter(None, [checkpoint]))
         if checkpoint:
             progress.iterations, checkpoint.position = checkpoint.iterations, position
+            auto.proximal_point.last = checkpoint.rounds.replayed(objective)
         try:
             if position:
                 stop = _stochastic(options, objective, position).run(options.tolerance, progress)

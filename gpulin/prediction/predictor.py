@@ -59,7 +59,7 @@ class Predictor:
         if isinstance(X, Candidates):
             return Choices.checked(X, y, sample_weight).accuracy(on_host(self.labels(X)))
         marks = self._each_block(_marks, X, y=y, sample_weight=sample_weight)
-        right, total = np.asarray(marks.sum(axis=0))
+        right, total = np.asarray(marks.sum(axis=0, dtype=np.float64))
         if not total:
             raise ValueError("sample_weight is zero for every row")
         return float(right / total)

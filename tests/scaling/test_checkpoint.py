@@ -58,7 +58,7 @@ def test_a_fit_resumes_on_another_backend_and_in_other_pieces(
     device, monkeypatch, path, loss, error
 ):
     killed(Trainer(loss, 0.05, backend="numpy", checkpoint=path), error=error)
-    saved, resumed_from, solve = read_arrays(path)[0]["W"], [], AutoSolver.solve
+    saved, resumed_from, solve = read_arrays(path)[0]["weights"][:, :-1], [], AutoSolver.solve
 
     def noted(solver, objective, theta, *rest):
         resumed_from.append(device.get(objective.layout.split(theta)[0]))
@@ -70,6 +70,16 @@ def test_a_fit_resumes_on_another_backend_and_in_other_pieces(
     assert saved.any()
     np.testing.assert_allclose(resumed_from[0], saved, rtol=1e-12)
     assert_optimal(resumed, X, y)
+
+
+def test_a_hinge_resumes_with_its_duals(path):
+    trainer = Trainer("hinge", 0.05, backend="numpy", tol=1e-4)
+    history = trainer.fit(X, y).report_.history
+    killed(trainer.set_params(checkpoint=path), after=len(history) - 1)
+    resumed = trainer.fit(X, y).report_.history
+    # The gap needs good duals as well as good weights: without them it starts where it first did.
+    assert resumed[0].gap < history[0].gap / 100
+    assert len(resumed) < len(history) / 2
 
 
 @pytest.mark.parametrize(
@@ -133,7 +143,7 @@ def test_other_files_are_left_alone(path, kind):
         write_arrays(path, arrays, fields | {"version": 2})
         message = "format version 2"
     elif kind == "damaged":
-        write_arrays(path, arrays | {"W": arrays["W"][:2]}, fields)
+        write_arrays(path, arrays | {"weights": arrays["weights"][:2]}, fields)
         message = "is damaged"
     else:
         path.write_text("notes" * (kind == "text"))

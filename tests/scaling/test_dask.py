@@ -113,7 +113,7 @@ def test_serial_solvers_visit_the_blocks_in_order(client):
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix], ids=["dense", "sparse"])
 def test_predictions_are_lazy_and_keep_the_model_they_were_asked_of(client, kind):
     X, y = blobs()
-    X, y, weights = kind(X), np.array(["a", "b", "c"])[y], np.arange(600) % 3
+    X, y, weights = kind(X), np.array(["a", "b", "c"])[y], np.arange(600) % 5 / 4
     trainer, blocks = Trainer(backend="numpy").fit(X, y), spread(X, columns=2)
     calls = [("predict",), ("predict_top_k", 2), ("decision_function",), ("predict_proba",)]
     calls += [("predict_log_proba",), ("margins", y)]
