@@ -10,7 +10,7 @@ from gpulin.io.dataset import Request, label_text
 
 def request_of(arguments: Namespace) -> Request:
     given = {k: v for k, v in vars(arguments).items() if k in Request.__dataclass_fields__}
-    return Request(**given | {"ignore": tuple(arguments.ignore)})
+    return Request(**given)
 
 
 def class_places(classes: np.ndarray, labels: np.ndarray, source: object) -> np.ndarray:

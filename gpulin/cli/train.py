@@ -164,6 +164,7 @@ def _fit(trainer: Trainer, data: Dataset, arguments: Namespace, validation: Any)
 def _save(trainer: Trainer, features: Features, path: Path) -> None:
     """With what `predict` needs to find the same features in another file."""
     saved = copy.copy(trainer)
-    names = None if features.names is None else np.array(features.names, object)
-    vars(saved).update(feature_names_in_=names, first_index_=features.first_index)
+    if features.names is not None:
+        saved.feature_names_in_ = np.array(features.names, object)
+    saved.first_index_ = features.first_index
     saved.save(path)

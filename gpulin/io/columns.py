@@ -38,11 +38,10 @@ def assign_roles(
     if wanted is not None and wanted.names is not None and named:
         by_name = _places_of_features(names, wanted.names)
         free = sorted(set(free) - set(by_name))
-    elif row_numbers := [j for j in free if names[j] in ROW_NUMBERS]:
-        warnings.warn(
-            f"leaving out column {row_numbers[0] + 1}, which numbers the rows", stacklevel=1
-        )
-        free.remove(row_numbers[0])
+    else:
+        for j in [j for j in free if names[j] in ROW_NUMBERS]:
+            warnings.warn(f"leaving out column {j + 1}, which numbers the rows", stacklevel=1)
+            free.remove(j)
 
     target = _place(names, request.target, "--target")
     if target is None and request.labelled:

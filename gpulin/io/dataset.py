@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -27,7 +28,7 @@ class Request:
     labelled: bool = True
     target: str | None = None
     weights: str | None = None
-    ignore: tuple[str, ...] = ()
+    ignore: Sequence[str] = ()
     # What a file may leave in doubt.
     header: bool | None = None
     delimiter: str | None = None

@@ -107,6 +107,8 @@ def find_layout(sample: list[Row], request: Request) -> Layout:
         top, has_header = named, True
     else:
         has_header = _is_header(sample[top], sample[top + 1 :], numeric, top < start or not numeric)
+    if not has_header:  # a row with cells missing must not pass for a title
+        top = next((i for i in range(top) if not _is_title(sample[i].cells)), top)
     header, rows = (sample[top].cells if has_header else None), sample[top + has_header :]
     if not rows:
         raise ValueError("it has a header but no rows")
@@ -119,6 +121,10 @@ def find_layout(sample: list[Row], request: Request) -> Layout:
 def _mostly_numbers(cells: Iterable[str]) -> bool:
     flags = [NUMBER.fullmatch(text) is not None for text in cells]
     return 2 * sum(flags) > len(flags)
+
+
+def _is_title(cells: list[str]) -> bool:
+    return bool(cells[0]) and not any(map(NUMBER.fullmatch, cells))
 
 
 def _row_with_known_names(rows: list[Row], request: Request, width: int) -> int | None:

@@ -45,15 +45,15 @@ class Fault(Exception):
 
 @contextmanager
 def connect() -> Iterator[Any]:
-    offline = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
     try:
-        with duckdb.connect(config=dict(offline)) as connection:
+        with duckdb.connect(config=offline) as connection:
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.Error as error:
         raise ValueError(str(error).splitlines()[0]) from error
     except RuntimeError as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from None
         raise
 
@@ -92,12 +92,13 @@ def fetch_dataset(
     numeric = [*roles.columns, *([] if roles.weights is None else [roles.weights])]
     selected = [f"coalesce({number(k)}, 'nan') AS n{k}" for k in numeric] + [f"{stray} AS stray"]
     if roles.target is not None:
-        selected.append(f"coalesce({trimmed(text(roles.target))}, '') AS label")
+        selected.append(f"coalesce({text(roles.target)}, '') AS label")
     found = connection.execute(f"SELECT {', '.join(selected)} FROM {table}").fetchnumpy()
 
     bad = [(None, found["stray"])] + [(k, ~np.isfinite(found[f"n{k}"])) for k in numeric]
     if roles.target is not None:
-        bad.append((roles.target, found["label"] == ""))
+        labels, distinct = _stripped(found["label"])
+        bad += [(roles.target, labels == "")] if "" in distinct else []
     if faults := [Fault(int(rows.argmax()), k, bool(rows.all())) for k, rows in bad if rows.any()]:
         raise min(faults, key=lambda fault: fault.row)
 
@@ -105,7 +106,7 @@ def fetch_dataset(
     weights = None if roles.weights is None else found[f"n{roles.weights}"]
     if roles.target is None:
         return Dataset(X, None, roles.features)
-    return Dataset(X, _labels(found["label"]), roles.features, names[roles.target], weights)
+    return Dataset(X, _labels(labels, distinct), roles.features, names[roles.target], weights)
 
 
 def _as_rows(columns: list[np.ndarray]) -> np.ndarray:
@@ -116,9 +117,16 @@ def _as_rows(columns: list[np.ndarray]) -> np.ndarray:
     return X
 
 
-def _labels(texts: np.ndarray) -> np.ndarray:
+def _stripped(texts: np.ndarray) -> tuple[np.ndarray, set[str]]:
+    """The texts and the distinct ones. Looking at only those spares a trim of every row."""
+    distinct = set(texts.tolist())
+    if all(text == text.strip() for text in distinct):
+        return texts, distinct
+    return np.frompyfunc(str.strip, 1, 1)(texts), {text.strip() for text in distinct}
+
+
+def _labels(texts: np.ndarray, distinct: set[str]) -> np.ndarray:
     """As typed. Plain whole numbers become integers, so that class 10 comes after class 9."""
-    distinct = set(texts)
     if all(map(WHOLE_NUMBER.fullmatch, distinct)):
         return texts.astype(np.int64)
     spellings: dict[str, str] = {}

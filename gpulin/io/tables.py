@@ -109,8 +109,9 @@ def _explained(fault: Fault, text: Text, layout: Layout) -> str:
 
 
 def _any_text(columns: list[str]) -> str:
+    """Trimming is slow, so the CASE keeps it from the usual rows."""
     joined = f"concat({', '.join(columns)})"
-    return f"{trimmed(joined)} <> ''"
+    return f"CASE WHEN {joined} = '' THEN false ELSE {trimmed(joined)} <> '' END"
 
 
 def read_parquet(path: Path, request: Request) -> Dataset:

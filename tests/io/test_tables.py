@@ -1,5 +1,7 @@
 import gzip
+import signal
 import sys
+import threading
 
 import duckdb
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 from gpulin.io.dataset import Features, Request
 from gpulin.io.layout import SAMPLE_ROWS
+from gpulin.io.query import connect
 from gpulin.io.readers import read_dataset
 
 HEADER = "länge,width,kind\n"
@@ -128,6 +131,7 @@ def test_a_data_frames_own_names_and_row_numbers(read):
         (CLEAN, {"target": "width"}, "line 3, column 'kind': 'é' is not a finite number"),
         ("id,x,y\nann,1,a\nbob,2,b\n", {}, "line 2, column 'id': 'ann' .* --ignore"),
         (CLEAN + "\n1,,é\n", {}, "line 8, column 'width' is empty"),
+        ("1.5,,\n" + ROWS, {}, "line 1, column '2' is empty"),
         (CLEAN + "1,2\n", {}, "line 7, column 'kind' is empty"),
         (HEADER + "NA,NA,é\n" + ROWS, {}, "line 2, column 'länge': 'NA'"),
         (CLEAN + "1,2,é,4\n", {}, "line 7 has a cell outside"),
@@ -200,6 +204,12 @@ def test_parquet_with_an_embedding(parquet):
 def test_a_fault_in_parquet_is_named(columns, message, parquet):
     with pytest.raises(ValueError, match=message):
         parquet(columns)
+
+
+def test_ctrl_c_during_a_query_is_an_interrupt():
+    with pytest.raises(KeyboardInterrupt), connect() as connection:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        connection.execute("SELECT sum(i) FROM range(10_000_000_000) t(i)").fetchall()
 
 
 def test_without_duckdb_the_install_command_is_given(read, monkeypatch):
