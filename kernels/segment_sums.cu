@@ -51,7 +51,7 @@ __device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], int first, int co
 
 // With `places`, segment s is added to out[places[s]]; without, it is written to out[s].
 template <class Index, class Value, class Stored, class T, int WIDTH>
-__global__ void __launch_bounds__(256, WIDTH > 4 ? 3 : 4)
+__global__ void __launch_bounds__(256, WIDTH <= 4 ? 4 : sizeof(T) == 4 ? 3 : 2)
 segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __restrict__ indices,
              const Value* __restrict__ values, Size squared, const Stored* __restrict__ D,
              Size stride, Size columns, Size column_lanes, Size entry_lanes, Size piece,

@@ -29,7 +29,8 @@ def compile_kernel(launch, capability):
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(source_of(launch.file), launch.file, [], [])
-    options = ["-std=c++17", "-ftz=true", "--ptxas-options=-v", "-arch=sm_{}{}".format(*capability)]
+    options = ["-std=c++17", "-ftz=true", "--device-as-default-execution-space"]
+    options += ["--ptxas-options=-v", "-arch=sm_{}{}".format(*capability)]
     try:
         nvrtc.addNameExpression(program, launch.kernel)
         try:

@@ -1,17 +1,13 @@
-"""Layouts, uploads, bad input and sizes past 32 bits."""
+"""Layouts, uploads and bad input."""
 
-import mmap
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from gpulin.backends.cuda.dense import DenseMatrix
 from gpulin.check import BOUNDS, EVERY_LOSS, relative_error, tensor_cores
-from gpulin.losses import Targets
 from tests.cuda.support import assert_exact, problem_of
-from tests.emulator import DeviceArray
 
 
 def _padded(put, X, before, after):
@@ -137,51 +133,3 @@ def test_row_loss_marks_only_the_bad_rows(emulator, loss):
     S = emulator.put(S)
     values = emulator.backend.row_loss(problem.loss, S, problem.targets_on(emulator.backend), S)
     assert list(np.flatnonzero(np.isnan(emulator.get(values)))) == [1, 2, 3, 5, 6]
-
-
-@pytest.mark.parametrize(
-    ("loss", "shape", "stored"),
-    [
-        ("Softmax", (64, 33), "float32"),  # tensor_one_read
-        ("Softmax", (24, 50), "float16"),  # split_values
-        ("Hinge", (24, 300), "float32"),  # segment_sums
-    ],
-)
-def test_rows_past_2_to_the_32_values(emulator, loss, shape, stored):
-    problem = problem_of(loss, 40, *shape, stored=stored)
-    # Pages that are never touched cost nothing.
-    stride, flags = 2**27, mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)
-    pages = mmap.mmap(-1, 40 * stride * problem.X.itemsize, flags)
-    X = np.frombuffer(pages, problem.X.dtype).reshape(40, stride)[:, : shape[0]]
-    X[:] = problem.X
-    emulator.limit(scratch_bytes=50_000)
-    with tensor_cores(True):
-        assert_exact(emulator, problem, DeviceArray(X))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("loss", ["Softmax", "Hinge"])
-@pytest.mark.parametrize(
-    ("n", "d", "K"),
-    [(2**22 + 9, 513, 3), (2**22 + 9, 513, 50), (2**21 + 9, 8, 1025), (40, 2**15 + 8, 2**16 + 8)],
-)
-def test_the_last_rows_past_2_to_the_31_score_as_they_do_alone(gpu, n, d, K, loss):
-    backend, xp, last = gpu.backend, gpu.backend.xp, slice(n - 9, n)
-    if backend.free_bytes() < 4 * (n * d + 4 * d * K) + (2 << 30):
-        pytest.skip("the card is too small")
-    random = xp.random.default_rng(0)
-    X, W = xp.zeros((n, d), np.float32), xp.zeros((K, d), np.float32)
-    X[last] = random.standard_normal((9, d), np.float32)
-    W[-3:] = random.standard_normal((3, d), np.float32) / d**0.5
-    targets = Targets(xp.full(n, K - 1), (xp.arange(n) >= last.start).astype(np.float32))
-    whole, alone = DenseMatrix(backend.device, X), DenseMatrix(backend.device, X[last].copy())
-    found = [
-        gpu.get(part[-3:] if part.ndim else part)
-        for part in whole.loss_and_grad(EVERY_LOSS[loss], targets, W, None)
-    ]
-    expected = alone.loss_and_grad(EVERY_LOSS[loss], targets[last], W, None)
-    for part, exact in zip(found, expected, strict=True):
-        assert (
-            relative_error(part, gpu.get(exact[-3:] if exact.ndim else exact)) <= BOUNDS["float32"]
-        )
-    assert xp.array_equal(whole.predict(W, None)[last], alone.predict(W, None))

@@ -32,7 +32,7 @@ class Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("entry", "arguments", "extents")),
         *((name, ctypes.c_long) for name in ("extent_count", "blocks_x", "blocks_y", "threads")),
-        *((name, ctypes.c_long) for name in ("shared_bytes", "reverse", "guarded")),
+        *((name, ctypes.c_long) for name in ("shared_bytes", "reverse", "guarded", "last_only")),
     )
 
 
@@ -103,7 +103,7 @@ class Kernel:
             return argument
         return None
 
-    def __call__(self, blocks, threads, shared_bytes, arguments, reverse):
+    def __call__(self, blocks, threads, shared_bytes, arguments, reverse, last_only=False):
         if len(arguments) != len(self.parameters):
             raise KernelFault(f"{self.expression} takes {len(self.parameters)} arguments")
         extents, values = [], []
@@ -115,7 +115,7 @@ class Kernel:
                 )
         addresses = np.array([value.ctypes.data for value in values], np.uint64)
         bounds = np.array(extents, np.uint64)
-        geometry = (*(*blocks, 1)[:2], threads, shared_bytes, reverse, self.guarded)
+        geometry = (*(*blocks, 1)[:2], threads, shared_bytes, reverse, self.guarded, last_only)
         launch = Launch(
             self.entry, addresses.ctypes.data, bounds.ctypes.data, len(bounds), *geometry
         )

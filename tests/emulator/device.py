@@ -46,6 +46,7 @@ class EmulatedDevice:
     free      what `free_bytes` reports;
     guarded   to check every access for bounds, alignment and races in shared memory;
     reverse   to run blocks, warps and lanes in reverse order;
+    last_only to run only the last block of a grid that is too large to run whole;
 
     and read `launches`, the kernels launched so far, and `waits`.
     """
@@ -55,7 +56,7 @@ class EmulatedDevice:
 
     def __init__(self):
         self.limits, self.free = LIMITS, 16 << 30
-        self.guarded = self.reverse = False
+        self.guarded = self.reverse = self.last_only = False
         self.launches = []
 
     def limit(self, **limits):
@@ -77,7 +78,14 @@ class EmulatedDevice:
             raise KernelFault(f"too much shared memory: {launch}")
         self.launches.append(launch)
         kernel = _kernel(launch.file, launch.kernel, self.guarded)
-        kernel(launch.blocks, launch.threads, launch.shared_bytes, arguments, self.reverse)
+        kernel(
+            launch.blocks,
+            launch.threads,
+            launch.shared_bytes,
+            arguments,
+            self.reverse,
+            self.last_only,
+        )
 
     def gemm(self, sizes, a, b, c, scale, accumulate):
         m, n, k, batches = sizes

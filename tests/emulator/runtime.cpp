@@ -20,7 +20,7 @@ struct Launch {
     void (*entry)(void**);
     void** arguments;
     const Extent* extents;
-    long extent_count, blocks_x, blocks_y, threads, shared_bytes, reverse, guarded;
+    long extent_count, blocks_x, blocks_y, threads, shared_bytes, reverse, guarded, last_only;
 };
 
 namespace {
@@ -172,8 +172,8 @@ extern "C" const char* run_grid(const Launch* given) {
     blockDim = {(unsigned)given->threads, 1, 1};
     gridDim = {(unsigned)given->blocks_x, (unsigned)given->blocks_y, 1};
     const long blocks = given->blocks_x * given->blocks_y;
-    for (long i = 0; i < blocks; ++i) {
-        const long block = in_order(i, blocks);
+    for (long i = 0; i < (given->last_only ? 1 : blocks); ++i) {
+        const long block = given->last_only ? blocks - 1 : in_order(i, blocks);
         blockIdx = {(unsigned)(block % given->blocks_x), (unsigned)(block / given->blocks_x), 0};
         if (!run_block()) break;
     }
