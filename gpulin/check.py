@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from gpulin.backends.base import Backend
+from gpulin.backends.cuda.backend import CudaBackend
 from gpulin.losses import LOSSES, KinkedLoss, Loss, ProximalLoss, Targets
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
 from gpulin.losses.softmax import SoftLabelSoftmax
@@ -206,10 +207,12 @@ def checks(backend: Backend) -> Iterator[Check]:
     for stored in ("float32", "float64"):
         for K in (3, 16):
             yield Check("sparse", _pass_error, (1001, 300, K), stored=stored, density=0.02)
-    if backend.name == "cuda":
+    if isinstance(backend, CudaBackend):
         yield Check("violators gathered", _pass_error, (5000, 768, 600), "Hinge")
         opt_in = partial(Check, "GPULIN_TENSOR_CORES=1", _pass_error, tensor_cores=True)
         yield opt_in((70, 400, 401))
+        filling = 256 * backend.device.limits.multiprocessors + 3
+        yield from (opt_in((filling, d, 100)) for d in (260, 261))
         for loss in EVERY_LOSS:
             yield opt_in((35, 64, 33), loss)
         for stored in types[1:]:

@@ -9,7 +9,7 @@
 using Words = Packet<unsigned, 4>;
 
 // float32 and float16 X, through TF32, which has float's range and so needs no scaling. Three
-// products (two for float16, which TF32 holds exactly) leave an error near 2⁻²¹.
+// products (two for float16, which TF32 holds exactly) leave an error near 2⁻²².
 template <class Stored>
 struct Fragment {
     static constexpr bool SPLIT = same_type<Stored, float>;

@@ -61,10 +61,10 @@ __device__ inline unsigned short float_to_half(float value) {
     return bits;
 }
 
-// x's top 19 bits, which TF32 keeps, and the rest. Volatile, or the parts of the weights would be
+// x rounded to TF32's 19 bits, and the rest. Volatile, or the parts of the weights would be
 // lifted out of the loop and take twice the registers.
 __device__ inline void split_tf32(float x, unsigned& high, unsigned& low) {
-    asm volatile("{ .reg .b32 top; and.b32 top, %2, 0xffffe000; "
+    asm volatile("{ .reg .b32 top; add.u32 top, %2, 0x1000; and.b32 top, top, 0xffffe000; "
                  "sub.f32 %1, %2, top; mov.b32 %0, top; }"
                  : "=r"(high), "=r"(low) : "r"(__float_as_uint(x)));
 }

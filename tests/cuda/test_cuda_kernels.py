@@ -168,10 +168,33 @@ def test_tensor_core_kernel_over_many_tiles(emulator, stored):
     assert kernels_run(emulator) == {"tensor_one_read", "finish_pass"}
 
 
+@pytest.mark.parametrize(("d", "K"), [(768, 100), (517, 57), (2100, 13)])
+@pytest.mark.parametrize("loss", ["Softmax", "Hinge"])
+def test_tensor_core_products(emulator, loss, d, K):
+    emulator.limit(scratch_bytes=270 * 4 * K)  # two chunks, the second ragged
+    problem = problem_of(loss, 275, d, K)
+    with tensor_cores(True):
+        found = assert_exact(emulator, problem)
+        emulator.card.guarded, emulator.card.reverse = False, True
+        assert_same_bits(found, problem.solve(emulator.backend))
+    assert "tensor_product" in kernels_run(emulator)
+
+
+def test_tensor_core_adjoint_in_slices(emulator):
+    emulator.limit(multiprocessors=3)
+    problem = problem_of("Softmax", 801, 130, 13)
+    slopes = problem.exact_rows()[2].astype(np.float32)
+    with tensor_cores(True):
+        found = emulator.backend.matrix(problem.X).adjoint(emulator.put(slopes), squared=True)
+    assert emulator.card.launches[0].blocks == (1, 3)
+    expected = slopes.T @ problem.X.astype(float) ** 2
+    assert relative_error(emulator.get(found), expected) <= BOUNDS["float32"]
+
+
 def test_tensor_cores_are_opt_in(emulator):
-    for shape in ((20, 64, 33), (20, 400, 401)):
+    for shape in ((20, 64, 33), (300, 768, 100), (20, 400, 401)):
         problem_of("Softmax", *shape).solve(emulator.backend)
-    assert not kernels_run(emulator) & {"tensor_one_read", "split_values"}
+    assert not kernels_run(emulator) & {"tensor_one_read", "tensor_product", "split_values"}
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])

@@ -31,9 +31,9 @@ class Case(NamedTuple):
     n: int = 19
 
     def device(self, card):
-        # With little scratch the hinge gathers its violators even at this n.
+        # On a card this small the hinge gathers its violators, and few rows count as many.
         card.limits = CARDS[self.card]._replace(
-            scratch_bytes=1 << (14 if self.loss == "Hinge" else 28)
+            multiprocessors=1, scratch_bytes=1 << (14 if self.loss == "Hinge" else 28)
         )
         return card
 
@@ -83,6 +83,8 @@ def variants_of(launch):
         _, stored, _, _, warps, _, _, parked, copy, *_ = arguments
         parts = (f"{warps} feature warps", f"parked {parked}", f"copies of {copy}")
         return [f"{name}: {stored}, {part}" for part in parts]
+    if name == "tensor_product":
+        return [f"{name}: adjoint {arguments[0]}, copies of {arguments[2]}"]
     return [f"{name}: {', '.join(arguments[1:] if name == 'score_rows' else arguments)}"]
 
 
@@ -98,6 +100,8 @@ def _cases(card):
         (1, 4), ("int32", "int64"), *[("float32", "float64")] * 2
     ):
         yield Case(card, "OvaLogistic", 9, K, stored, dtype, index)
+    for d in (260, 261):
+        yield Case(card, "Softmax", d, 128, opt_in=True, n=270)
     for stored, dtype in TYPES:
         yield Case(card, "Softmax", 3, 50, stored, dtype, n=20_000)  # sums in two levels
 

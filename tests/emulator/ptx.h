@@ -15,7 +15,7 @@ inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Flo
 inline unsigned short float_to_half(float x) { return __builtin_bit_cast(short, (_Float16)x); }
 
 inline void split_tf32(float x, unsigned& high, unsigned& low) {
-    high = __float_as_uint(x) & 0xffffe000u;
+    high = (__float_as_uint(x) + 0x1000) & 0xffffe000u;
     low = __float_as_uint(x - __uint_as_float(high));
 }
 

@@ -12,7 +12,8 @@ from gpulin.backends.cuda.plan.one_read import OneRead, one_read
 from gpulin.backends.cuda.plan.products import chunk_rows, gathers_hinge, recipe
 from gpulin.backends.cuda.plan.rows import finish_pass
 from gpulin.backends.cuda.plan.tensor_one_read import tensor_one_read
-from gpulin.backends.cuda.products import PlainProducts, SplitProducts
+from gpulin.backends.cuda.plan.tensor_product import suits
+from gpulin.backends.cuda.products import PlainProducts, SplitProducts, TensorProducts
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss, Targets
@@ -29,8 +30,15 @@ class DenseMatrix(ChunkedMatrix):
         self.stored: int = X.size
 
     def _products(self, outputs: int, dtype: np.dtype, squared: bool = False) -> Products:
-        limits = self.device.limits
-        parts = recipe(limits, self.dtype, dtype, *self.shape, outputs, tensor_cores_wanted())
+        limits, opt_in = self.device.limits, tensor_cores_wanted()
+        float32_rows = opt_in and self.dtype == dtype == np.float32
+        if (
+            float32_rows
+            and launch.has_adjacent_columns(self.X)
+            and suits(limits, *self.shape, outputs)
+        ):
+            return TensorProducts(self.device, self.X, outputs, dtype, squared)
+        parts = recipe(limits, self.dtype, dtype, *self.shape, outputs, opt_in)
         if parts is None or squared:
             return PlainProducts(self.device, self.X, outputs, dtype, squared)
         return SplitProducts(self.device, self.X, outputs, parts)

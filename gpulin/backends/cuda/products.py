@@ -1,4 +1,4 @@
-"""The products of dense rows: as they are, or as 16-bit parts for cuBLAS's tensor-core kernels."""
+"""The products of dense rows: as they are, or split into parts for tensor cores."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,17 @@ import numpy as np
 
 from gpulin.backends.cuda import blas
 from gpulin.backends.cuda.device import Device
-from gpulin.backends.cuda.launch import alignment, has_adjacent_columns, or_null, row_stride
+from gpulin.backends.cuda.launch import (
+    alignment,
+    column_sums,
+    has_adjacent_columns,
+    or_null,
+    row_stride,
+)
 from gpulin.backends.cuda.matrix import Products, summed
 from gpulin.backends.cuda.plan import products as plan
 from gpulin.backends.cuda.plan.limits import round_up
+from gpulin.backends.cuda.plan.tensor_product import tensor_product
 from gpulin.losses import Array
 
 
@@ -40,11 +47,35 @@ class PlainProducts(Products):
     def add_adjoint(self, chunk: Array, slopes: Array) -> None:
         if not (accumulate := self.total is not None):
             self.total = self.device.xp.empty((slopes.shape[1], chunk.shape[1]), self.dtype)
+        self._add_to_total(chunk, slopes, accumulate)
+
+    def _add_to_total(self, chunk: Array, slopes: Array, accumulate: bool) -> None:
         longest = plan.longest_slice(self.dtype)
         blas.add_adjoint(self.device, slopes, chunk, self.total, None, accumulate, longest)
 
     def gradient(self) -> Array:
         return self.total
+
+
+class TensorProducts(PlainProducts):
+    """float32 rows with adjacent columns, through our own tensor-core kernel."""
+
+    def _multiply(self, adjoint: bool, chunk: Array, B: Array) -> Array:
+        outer, inner = chunk.shape[::-1] if adjoint else chunk.shape
+        K, aligned = B.shape[1], alignment(chunk) == 16
+        launch, length = tensor_product(self.device.limits, adjoint, outer, inner, K, aligned)
+        out = self.device.xp.empty((launch.blocks[1], K * outer), np.float32)
+        self.device.launch(launch, chunk, row_stride(chunk), outer, inner, length, B, out)
+        return out
+
+    def set_weights(self, W: Array) -> None:
+        self.by_feature = self.device.xp.ascontiguousarray(W.T)
+
+    def outputs(self, chunk: Array) -> Array:
+        return self._multiply(False, chunk, self.by_feature).reshape(len(chunk), -1)
+
+    def _add_to_total(self, chunk: Array, slopes: Array, accumulate: bool) -> None:
+        column_sums(self.device, self._multiply(True, chunk, slopes), self.total, accumulate)
 
 
 class Parts(NamedTuple):

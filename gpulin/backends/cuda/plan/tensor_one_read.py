@@ -43,7 +43,7 @@ def tensor_one_read(
     # A block of 16×8 takes four registers for dW and four for W, two of which can be parked. The
     # rest is an upper estimate, fitted to what ptxas reports.
     others = 36 + 4 * class_tiles + 3 * ceil_div(classes, 16)
-    others += 24 * (stored.name != "bfloat16") + 8 * (alignment < 16)
+    others += 34 * (stored.name != "bfloat16") + 8 * (alignment < 16)
     parked = 8 * tiles + others > 255
     registers = (6 if parked else 8) * tiles + others
     floats = round_up(K, 16) + 24 * classes + 16 * feature_warps * (classes | 8)
