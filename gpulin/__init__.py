@@ -22,6 +22,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plot", "torch"):
+        return import_module(f"gpulin.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpulin' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)

@@ -62,7 +62,7 @@ def score_loss_and_grad(
     with running(original, NUMPY) as backend, np.errstate(all="ignore"):
         xp, S = backend.xp, backend.put(original)
         S = xp.ascontiguousarray(S, arithmetic_dtype(S.dtype))
-        targets = _targets(backend, loss, y, *S.shape, cost, S.dtype)
+        targets = _targets(backend, loss, y, len(S), S.shape[1], cost, S.dtype)
         given = None if out is None else _output(backend, out, S.shape, is_on_device(original))
         direct = given is not None and given.dtype == S.dtype and given.flags.c_contiguous
         slopes = given if direct else xp.empty_like(S)

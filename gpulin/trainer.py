@@ -245,7 +245,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, outcome: Fit, examples: Examples, *, keep_names: bool = False) -> None:
         """Replace the fitted attributes all at once, so that a failed fit leaves the old ones."""
-        for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_",))):
+        for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_", "first_index_"))):
             self.__dict__.pop(name, None)
         if examples.feature_names is not None and not keep_names:
             self.feature_names_in_ = examples.feature_names

@@ -59,7 +59,10 @@ class Matrix(Protocol):
 
 class Backend(Protocol):
     name: str
-    xp: Any  # the array namespace: numpy or cupy
+
+    @property
+    def xp(self) -> Any:
+        """The array namespace: numpy or cupy."""
 
     def put(self, array: Any) -> Array:
         """A NumPy array, or one of this backend's, on this backend; no copy if it is there."""

@@ -22,8 +22,9 @@ def feedback(verbose: int, tol: float) -> Iterator[Callable[[Progress], None]]:
         if verbose > 0:
             print(f"iteration {progress.iterations}: {state}", file=sys.stderr)
         elif verbose == 0 and latest.seconds >= SECONDS_BEFORE_BAR:
-            bar = _open_bar() if bar is None else bar
-            bar.set_description_str(f"{state}, {latest.passes:.0f} passes", refresh=False)
+            description = f"{state}, {latest.passes:.0f} passes"
+            bar = _open_bar(description) if bar is None else bar
+            bar.set_description_str(description, refresh=False)
             bar.update(_share_done(progress, tol) - bar.n)
 
     try:
@@ -33,13 +34,14 @@ def feedback(verbose: int, tol: float) -> Iterator[Callable[[Progress], None]]:
             bar.close()
 
 
-def _open_bar() -> Any:
+def _open_bar(description: str) -> Any:
     from tqdm.auto import tqdm
 
     layout = "{desc} {percentage:3.0f}%|{bar}|"
     in_notebook = "ipykernel" in sys.modules
     # `None` turns the bar off where standard error is not a terminal.
     return tqdm(
+        desc=description,
         total=1.0,
         bar_format=layout,
         leave=False,

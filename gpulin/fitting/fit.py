@@ -29,6 +29,9 @@ FINEST_TOL = {True: 1e-10, False: 1e-15}
 TINY_WORK = 4000
 """Multiply-adds in a pass under which a default fit goes on to the last digits, being cheap."""
 
+TINY_HINGE = 64
+"""Rows. A hinge's last digits take a step for about every row near the margin."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -143,7 +146,8 @@ def _solve_auto(
         return stop
     work = objective.profile.rows * objective.layout.weights
     assert progress.best is not None
-    if options.tol is None and work <= TINY_WORK and objective.l2 and stored.itemsize == 8:
+    tiny = work <= TINY_WORK and (options.tolerance < 1e-3 or objective.profile.rows <= TINY_HINGE)
+    if options.tol is None and tiny and objective.l2 and stored.itemsize == 8:
         progress.max_iter = min(progress.max_iter, progress.iterations + 15)
         auto.solve(objective, progress.best[1], 1e-14, progress)
     return Stop.PRECISION if options.tolerance < finest else stop

@@ -89,7 +89,7 @@ class Problem:
         if self.form.two_rows:
             W, b = W[1:] - W[:1], b[1:] - b[:1]
         elif objective.loss.coupled:
-            b -= b.mean()
+            b -= b[b > b.max() + UNSEEN_SCORE / 2].mean()
         W += 0.0  # no negative zeros
         coef = W[0] if isinstance(self.examples, Choices) else W
         options, form = self.options, self.form

@@ -13,15 +13,15 @@ Array = Any
 class Targets:
     """All that a loss knows of n examples besides their scores.
 
-    The floating-point arrays have the dtype of the scores.
+    The floating-point arrays have the dtype of the scores, and may be None.
     """
 
     y: Array  # (n,) class indices, int32 or int64
     weights: Array | None = None  # (n,); the backend applies them, not the loss
-    table: Array | None = None  # (n, K) soft labels, dual variables or curvature
+    table: Array = None  # (n, K) soft labels, dual variables or curvature
     cost: Array | None = None  # target margins: (K, K) by label, or (n, K) by row
     cost_by_row: bool = False
-    leverage: Array | None = None  # (n,) how unusual each row is; guides sampling, not the loss
+    leverage: Array = None  # (n,) how unusual each row is; guides sampling, not the loss
 
     def __getitem__(self, rows: slice | Array) -> "Targets":
         return Targets(
@@ -83,8 +83,8 @@ class KinkedLoss(Loss):
         """Per row, the value at zero scores of the linear minorant with these slopes."""
         raise NotImplementedError
 
-    def balancing_slopes(self, excess: Array) -> Array:
-        """Slopes for one row of each label that sum to -excess, with the signs a dual needs."""
+    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
+        """Slopes for each label's rows together, that sum to -excess and have a dual's signs."""
         raise NotImplementedError
 
 

@@ -45,7 +45,6 @@ class ProximalHinge(ProximalLoss):
     """
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
-        assert targets.table is not None
         n, sigma = len(S), self.parameter
         flat, label = flat_positions(S, targets.y)
         previous = np.asarray(targets.table, order="C" if S.flags.c_contiguous else "F")
@@ -107,7 +106,7 @@ class Hinge(KinkedLoss):
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return (np.maximum(slopes, 0) * target_margins(targets)).sum(axis=1)
 
-    def balancing_slopes(self, excess: Array) -> Array:
+    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
         surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
         return np.outer(surplus, deficit / (deficit.sum() + 1e-300)) - np.diag(surplus)
 

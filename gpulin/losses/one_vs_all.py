@@ -98,12 +98,12 @@ class OvaHinge(OneVsAll, KinkedLoss):
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return np.abs(slopes).sum(axis=1)
 
-    def balancing_slopes(self, excess: Array) -> Array:
-        K = len(excess)
+    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
         positives, negatives = -np.maximum(excess, 0), np.maximum(-excess, 0)
-        if K == 1:
+        if len(excess) == 1:
             return np.stack([negatives, positives])
-        return np.diag(positives - negatives / (K - 1)) + negatives / (K - 1)
+        each = negatives / (label_weights.sum() - label_weights)
+        return np.outer(label_weights, each) + np.diag(positives - label_weights * each)
 
 
 class OvaPerceptron(OneVsAll):

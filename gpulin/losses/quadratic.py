@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpulin.losses.base import Array, Loss, Targets
+from gpulin.losses.base import Array, Loss, Targets, flat_positions
 
 
 class CoupledQuadratic(Loss):
@@ -10,7 +10,9 @@ class CoupledQuadratic(Loss):
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
         q = targets.table
-        assert q is not None
+        flat, label = flat_positions(S, targets.y)
+        # Where q is nearly all on the true class, its slope would otherwise round to nothing.
+        S -= flat[label][:, None]
         S -= (np.einsum("ik,ik->i", S, q) / q.sum(axis=1))[:, None]
         values = np.einsum("ik,ik,ik->i", S, S, q) / 2
         S *= q

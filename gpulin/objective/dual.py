@@ -20,6 +20,12 @@ def with_zero_duals(objective: Objective) -> Objective:
     return replace(objective, shards=shards)
 
 
+def with_scaled_duals(objective: Objective, scale: float) -> Objective:
+    if scale == 1:
+        return objective
+    return replace(objective, shards=objective.shards.map(_scaled_table, scale))
+
+
 def with_duals_at(proximal: Objective, theta: Array) -> Objective:
     """Take the proximal loss's slopes at θ as its new centre."""
     proximal.charge(0.5)
@@ -55,7 +61,7 @@ class DualBound:
         if excess is not None:
             # Shrink every dual by ε, and spread slopes that cancel the excess over each label's
             # rows. The shrinking has made just enough room for them.
-            extra = self.loss.balancing_slopes(excess)
+            extra = self.loss.balancing_slopes(excess, self.label_weights)
             share = (np.abs(extra).max(axis=1) / (self.label_weights + 1e-250)).max()
             # Costs are not negative, so leaving out what `extra` earns keeps the bound valid.
             feasible, pull = linear / (1 + share), (pull + extra.T @ self.label_means) / (1 + share)
@@ -70,12 +76,15 @@ def _zero_table(shard: Shard, outputs: int, dtype: np.dtype) -> Revision:
     return Revision(replace(shard.targets, table=table))
 
 
+def _scaled_table(shard: Shard, scale: float) -> Revision:
+    return Revision(replace(shard.targets, table=shard.targets.table * scale))
+
+
 def _slopes_as_table(shard: Shard, loss: Loss, W: Array, b: Array | None) -> Revision:
     return Revision(replace(shard.targets, table=slope_table(shard, loss, W, b)))
 
 
 def _dual_sum(shard: Shard, loss: KinkedLoss) -> tuple[Array]:
-    assert shard.targets.table is not None
     most = max(PIECE_SCORES[shard.backend.name] // shard.targets.table.shape[1], 1)
     parts = (shard.targets[start : start + most] for start in range(0, len(shard), most))
     return (sum(weighted_sum(loss.dual_values(part.table, part), part) for part in parts),)

@@ -38,6 +38,18 @@ class Hessian:
         loss = self.objective.loss
         return self.objective.shards.sum(_sum_in_pieces, loss, *self.model, terms, *args)
 
+    def connectivity(self) -> float:
+        """Near 0 if the classes fall into clusters that are seldom confused, and near 1 if not.
+
+        Moving a whole cluster then has far less curvature than moving any one of its classes. This
+        is the second eigenvalue of the normalised Laplacian that the rows' Hessians sum to.
+        """
+        (confusions,) = self.sum(_confusions)
+        links = self.objective.shards.backend.get(confusions).astype(np.float64)
+        np.fill_diagonal(links, 0)
+        unit = (links.sum(axis=1) + 1e-250) ** -0.5
+        return float(1 - np.linalg.eigvalsh(links * unit * unit[:, None])[-2])
+
     def only(self) -> Shard | None:
         """The one shard of curvature, if all examples are at hand."""
         shard = self.objective.shards.only()
@@ -109,7 +121,6 @@ def slope_table(
 def class_curvature(targets: Targets, coupled: bool) -> Array:
     """The diagonal of each example's weighted Hessian, (n, K)."""
     q = targets.table
-    assert q is not None
     if coupled:
         # Summing the rivals apart keeps 1 - p accurate where the true class has nearly all of p.
         h = q.copy(order="K")
@@ -149,7 +160,6 @@ def _curved_examples(
 ) -> Revision:
     """Drop examples whose curvature is slight beside both the average and the penalty's."""
     targets = _curvature(shard, loss, W, b).targets
-    assert targets.table is not None
     if loss.coupled:
         # Twice the mass outside the likeliest class is within a factor of two of the trace.
         trace = targets.table.sum(axis=1) - targets.table.max(axis=1)
@@ -165,9 +175,14 @@ def _curved_examples(
     if kept > 0.8 or kept * shard.matrix.stored > MOST_COPIED_ENTRIES:
         return Revision(targets)
     targets = targets[curved]
-    table = shard.backend.table(*targets.table.shape, W.dtype)
+    table = shard.backend.table(len(curved), targets.table.shape[1], W.dtype)
     table[...] = targets.table
     return Revision(replace(targets, table=table), curved)
+
+
+def _confusions(shard: Shard) -> tuple[Array]:
+    q, weights = shard.targets.table, shard.targets.weights
+    return ((q.T * ((1 if weights is None else weights) / q.sum(axis=1))) @ q,)
 
 
 def _counts(shard: Shard) -> tuple[int, Array]:

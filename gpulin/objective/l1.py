@@ -42,6 +42,6 @@ class RoundedL1(Objective):
     def weight_ridge(self, theta: Array, gradient: Array) -> Array:
         count = self.layout.weights
         held = np.abs(self.multipliers(theta)) < self.l1
-        # Without l2 some directions are flat. This bounds a step along one, and fades with the slope.
+        # Without l2 some directions are flat. This bounds a step along one, and fades as g does.
         caution = 0.3 * np.abs(gradient[:count]) / (np.abs(theta[:count]) + self.units)
         return (self.l2 + np.where(held, self.stiffness, caution)).astype(self.dtype)

@@ -98,6 +98,16 @@ class Objective:
     def rates(self) -> Rates:
         return RATES[self.shards.backend.name]
 
+    @property
+    def shift_invariant(self) -> bool:
+        """Whether adding one row of weights to every class leaves the loss as it is."""
+        return self.loss.coupled and type(self.head) is Head
+
+    @property
+    def row_curvature(self) -> float:
+        """What a typical row adds to the Hessian, where its loss has unit curvature."""
+        return self.C * self.profile.weight / self.profile.examples * self.profile.squared_norm
+
     @cached_property
     def pass_seconds(self) -> float:
         rates, profile, K = self.rates, self.profile, self.layout.outputs
@@ -139,7 +149,7 @@ class Objective:
 
         A coupled loss cannot see it and ‖W‖² is least without it, so steps that way are noise.
         """
-        if self.loss.coupled and type(self.head) is Head:
+        if self.shift_invariant:
             W, b = self.layout.split(vector)
             if not self.l1:
                 W -= self.xp.full(len(W), 1 / len(W), W.dtype) @ W

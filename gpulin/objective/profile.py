@@ -102,5 +102,4 @@ def _with_leverage(shard: Shard, centre: Array, unit: Array) -> Revision:
 
 
 def _leverage_powers(shard: Shard) -> tuple[Array]:
-    assert shard.targets.leverage is not None
     return (shard.targets.leverage.max().astype(np.float64) ** OUTLIER_ORDER,)

@@ -81,7 +81,6 @@ def _scale_within_groups(rows: Array, shard: Shard, examples: Array, boost: Arra
     """A group's Hessian is the scatter of its candidates about their q-weighted mean."""
     targets = shard.targets[examples]
     q, groups = targets.table, rows.reshape(len(examples), shard.head.span, -1)
-    assert q is not None
     groups -= (q / q.sum(axis=1)[:, None])[:, None, :] @ groups
     weights = boost if targets.weights is None else boost * targets.weights
     groups *= np.sqrt(q * weights[:, None])[:, :, None]

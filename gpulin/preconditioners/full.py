@@ -73,10 +73,9 @@ class Full(Preconditioner):
 def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> tuple[Array]:
     """Σ w (qqᵀ/Σq) ⊗ xxᵀ."""
     table, weights = shard.targets.table, shard.targets.weights
-    assert table is not None
     side = table.shape[1] * (shard.matrix.shape[1] + sampling.intercept)
     examples, boost = sampling.pick(shard, class_curvature(shard.targets, True).sum(axis=1))
-    q = np.ascontiguousarray(table[examples], np.float64)
+    q = table[examples].astype(np.float64, order="C")
     q *= np.sqrt((boost if weights is None else boost * weights[examples]) / q.sum(axis=1))[:, None]
     gram = shard.backend.xp.zeros((side, side))
     for batch in batches(len(examples), side):

@@ -46,9 +46,12 @@ class Ladder:
         self._inverse: Inverse | None = None
         self._objective: Objective | None = None
         self.built_at = 0.0
-        self.difficulty = T['d0']
+        self.difficulty = 20.0
         """Conjugate-gradient iterations that a system would take with the diagonal."""
         self.shares = {DIAGONAL: 1.0, POOLED: 0.4, BLOCKS: 0.15}
+        """Each rough kind's part of those: as on embeddings at first, less where so observed."""
+        self.impatience = 1.0
+        """Raised by a solver whose rough steps are not getting it there."""
         self._measured: Preconditioner | None = None
 
     @property
@@ -68,23 +71,32 @@ class Ladder:
     def best_within(self, hessian: Hessian, budget: float) -> Offer:
         """The best kind that can be built in `budget` seconds."""
         cheapest, *better = offers(hessian)
+        budget *= self._distrust(hessian)
         return next((offer for offer in reversed(better) if offer.seconds <= budget), cheapest)
 
     def prepare_for_solve(self, hessian: Hessian, product_seconds: float) -> None:
         """Hold the kind that is expected to solve one linear system soonest."""
-        objective = hessian.objective
+        objective, distrust = hessian.objective, self._distrust(hessian)
 
         def total(offer: Offer) -> float:
-            iterations = 2 if offer.exact else 1 + self.difficulty * self.shares[offer.kind]
+            iterations = (
+                2 if offer.exact else 1 + distrust * self.difficulty * self.shares[offer.kind]
+            )
             each = product_seconds + offer.kind.apply_seconds(hessian)
             # A rough one still serves after the curvature has changed a little.
-            return offer.seconds / (T['xl'] if offer.exact else T['life']) + iterations * each
+            return offer.seconds / (1 if offer.exact else 3) + iterations * each
 
         offer = min(offers(hessian), key=total)
         same = self.held is not None and self.held.kind is offer.kind
         age = objective.meter.seconds - self.built_at
-        if not same or objective.l1 or not 0 <= age < T['xre' if offer.exact else 're'] * offer.seconds:
+        fresh = 0 <= age < (0.5 if offer.exact else 1.5) * offer.seconds
+        # Under L1 the ridge changes at every step, by orders of magnitude.
+        if not (same and fresh) or objective.l1:
             self.build(offer, hessian)
+
+    def _distrust(self, hessian: Hessian) -> float:
+        """A far outlier ties its classes together so tightly that only an exact kind copes."""
+        return self.impatience * min(max(hessian.objective.profile.outlier_ratio / 100, 1), 30)
 
     def learn(self, iterations: int) -> None:
         """Note how many iterations a solve took with the kind in hand."""
@@ -94,9 +106,11 @@ class Ladder:
             return
         if self._measured is not None and self._measured is not kind:
             # Problems drift, so a comparison only ever counts in favour of the better kind.
-            counts = {self._measured: self.difficulty * self.shares[self._measured], kind: iterations}
+            counts = {
+                self._measured: self.difficulty * self.shares[self._measured],
+                kind: iterations,
+            }
             rougher, better = sorted(counts, key=list(self.shares).index)
             seen = self.shares[rougher] * counts[better] / counts[rougher]
             self.shares[better] = max(min(self.shares[better], seen), 0.01)
         self.difficulty, self._measured = iterations / self.shares[kind], kind
-T=dict(d0=20,life=3,xl=1,re=1.5,xre=.5)

@@ -20,35 +20,42 @@ from gpulin.preconditioners.base import (
     unstacked,
 )
 
+MOST_CONDITION = 1e12
+"""The identity subtracts from gradient/ridge a term that agrees with it to this many parts."""
+
 
 class LowRank(Preconditioner):
     def seconds(self, hessian: Hessian) -> float:
-        objective, m = hessian.objective, hessian.pairs
-        rates, layout = objective.rates, objective.layout
-        if type(objective.head) is not Head or objective.l1 or not objective.l2:
+        objective, m, n = hessian.objective, hessian.pairs, hessian.examples
+        rates, layout, profile = objective.rates, objective.layout, objective.profile
+        if type(objective.head) is not Head or objective.l1 or objective.shards.only() is None:
             return np.inf
-        too_large = m * max(m, layout.features) > MOST_ENTRIES or m > layout.size
-        if too_large or objective.shards.only() is None:
+        if objective.row_curvature * profile.outlier_ratio**2 >= MOST_CONDITION * objective.l2:
             return np.inf
-        arithmetic = m * m * (layout.features + layout.outputs + m / 3) * rates.factor
-        entries = 15 * m * m + 10 * m * layout.features
-        return arithmetic + entries * rates.entry + m * rates.column + 70 * rates.call
+        if max(m * m, n * layout.features, n * n) > MOST_ENTRIES or m > layout.size:
+            return np.inf
+        arithmetic = n * n * layout.features + m * m * (layout.outputs + m / 3)
+        entries = 15 * m * m + 10 * n * layout.features
+        return (
+            arithmetic * rates.factor + entries * rates.entry + m * rates.column + 70 * rates.call
+        )
 
     def apply_seconds(self, hessian: Hessian) -> float:
-        m, objective = hessian.pairs, hessian.objective
-        return 2 * m * (m + 2 * objective.layout.features) * objective.rates.entry
+        objective = hessian.objective
+        entries = hessian.pairs**2 + 4 * hessian.examples * objective.layout.features
+        return entries * objective.rates.entry
 
     def build(self, hessian: Hessian) -> Inverse:
         objective, shard = hessian.objective, hessian.only()
-        assert shard is not None and shard.targets.table is not None
+        assert shard is not None
         xp, coupled, d = objective.xp, objective.loss.coupled, objective.layout.features
-        q = objective.C * shard.targets.table.astype(np.float64)
+        q, examples = objective.C * shard.targets.table.astype(np.float64), xp.arange(len(shard))
         if shard.targets.weights is not None:
             q *= shard.targets.weights[:, None]
         if coupled:
             # Against a row's likeliest class r, D⁻¹ is diag(1/q) + 11ᵀ/q[r].
             reference, top = q.argmax(axis=1), q.max(axis=1)
-            q[xp.arange(len(q)), reference] = 0
+            q[examples, reference] = 0
         example, column = xp.nonzero(q > 1e-100)
         pair = xp.arange(len(example))
         signs = xp.zeros((len(pair), q.shape[1]))
@@ -61,9 +68,9 @@ class LowRank(Preconditioner):
         ridge = ridge_of(hessian)
         least = 1e-4 * min(objective.l2 / objective.profile.squared_norm, float(q.sum()) or np.inf)
         ridge[:, d:] = xp.maximum(ridge[:, d:], least)
-        rows = Sampling.of(hessian, np.inf).rows(shard, example, objective.layout.centre, float)
+        rows = Sampling.of(hessian, np.inf).rows(shard, examples, objective.layout.centre, float)
         X = rows[:, :d] / objective.l2**0.5
-        system = (X @ X.T) * (signs @ signs.T)
+        system = (X @ X.T)[example][:, example] * (signs @ signs.T)
         if objective.layout.intercept:
             system += (signs / ridge[:, d]) @ signs.T
         if coupled:
@@ -78,8 +85,11 @@ class LowRank(Preconditioner):
 
         def apply(vector: Array) -> Array:
             step = stacked(objective, vector) / ridge
-            pushback = solve(((rows @ step.T) * signs).sum(axis=1))
-            step -= (signs.T * pushback) @ rows / ridge
+            pushback = xp.zeros_like(q)
+            pushback[example, column] = solve(((rows @ step.T)[example] * signs).sum(axis=1))
+            if coupled:
+                pushback[examples, reference] = -pushback.sum(axis=1)
+            step -= pushback.T @ rows / ridge
             return unstacked(objective, step, vector.dtype)
 
         return apply

@@ -39,7 +39,9 @@ class Pooled(Preconditioner):
         if profile.sparse or objective.head.span > 1 or objective.l1:
             return np.inf
         # A feature too narrow to count beside the penalty does no harm.
-        reach = (objective.C * profile.weight * profile.squared_norm / (objective.l2 + 1e-250)) ** 0.5
+        reach = (
+            objective.C * profile.weight * profile.squared_norm / (objective.l2 + 1e-250)
+        ) ** 0.5
         if min(profile.scale_ratio, reach) * profile.outlier_ratio > MOST_SCALE_RATIO:
             return np.inf
         if rank < d and (objective.shards.only() is None or not objective.l2):

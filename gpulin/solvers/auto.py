@@ -58,7 +58,8 @@ class AutoSolver:
     def solve(self, objective: Objective, theta: Array, tol: float, progress: Progress) -> Stop:
         if objective.dtype != np.float64 and needs_float64(objective, tol):
             objective = objective.widened()
-        theta = objective.without_shift(theta.copy())
+        count = objective.layout.weights
+        theta = np.concatenate([objective.without_shift(theta.copy())[:count], theta[count:]])
         if objective.l1:
             return multipliers.minimise(objective, theta, tol, progress, self.ladder)
         if not isinstance(objective.loss, KinkedLoss):

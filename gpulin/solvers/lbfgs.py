@@ -3,6 +3,8 @@
 A step is one fused pass and keeps nothing for each example, so memory does not grow with n.
 """
 
+import math
+
 import numpy as np
 
 from gpulin.losses import Array
@@ -12,7 +14,14 @@ from gpulin.preconditioners.base import Inverse
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.line_search import Move, Point, line_search
 
+OPENING_PASSES = 10
+"""What the first preconditioner may cost: hardly any fit is shorter."""
+
+CHECK_SECONDS = 3e-3
+"""What better curvature may always cost, to confirm that a fit has converged."""
+
 MOST_PAIRS = 20
+MOST_LINKED_CLASSES = 1024
 MOST_PAIR_ENTRIES = 1 << 24
 
 
@@ -76,6 +85,7 @@ class Lbfgs:
         self.steps = 0
         self.rebuild_at = 0
         self.built_value = np.inf
+        self.hidden: float | None = None
 
     @property
     def exact(self) -> bool:
@@ -93,19 +103,32 @@ class Lbfgs:
         if thorough:
             unaided = float(point.gradient @ self.ladder.apply(point.gradient))
             move = move._replace(decrement=max(move.decrement, unaided))
+        if self.hidden and not self.exact:
+            move = move._replace(decrement=move.decrement * self.hidden)
         return move
 
     def _rebuild(self, objective: Objective, point: Point, thorough: bool) -> None:
         """Buy the best preconditioner that costs about what the passes so far have."""
         ladder, each = self.ladder, objective.pass_seconds + 100 * objective.rates.call
         hessian = Hessian(objective, point.theta, point.gradient, point.value)
-        budget = max(each * T['open'], each * T['share'] * self.steps, T['floor'] * thorough)
+        budget = max(each * max(self.steps, OPENING_PASSES), CHECK_SECONDS * thorough)
         offer = ladder.best_within(hessian, budget)
+        passes = offer.seconds / each
         same = ladder.held is not None and ladder.held.kind is offer.kind
-        calm = point.value > T['calm'] * self.built_value and objective.profile.outlier_ratio < 100
-        if not (same and calm and (thorough or offer.seconds > T['dear'] * each)):
+        # Curvature changes little while F does, unless it sits in outliers.
+        calm = point.value > 0.99 * self.built_value and objective.profile.outlier_ratio < 100
+        if not (same and calm and (thorough or passes > 4)):
             ladder.build(offer, hessian)
             self.built_value = point.value
-        wait = min(max(T['a'] * self.steps, T['b']), max(T['c'] * offer.seconds / each, T['d']))
-        self.rebuild_at = self.steps + max(wait, T['e'] * offer.seconds / each)
-T=dict(a=1,b=5,c=4,d=5,e=.5,open=10,share=1,floor=3e-3,calm=.99,dear=4)
+        if thorough and not offer.exact and self.hidden is None:
+            self.hidden = _hidden_factor(hessian)
+        # Next when the steps have doubled, or sooner if a rebuild costs little beside them.
+        self.rebuild_at = self.steps + math.ceil(max(min(self.steps, 4 * passes), passes / 2, 5))
+
+
+def _hidden_factor(hessian: Hessian) -> float:
+    """How many times too small a decrement may be that treats each class on its own."""
+    objective = hessian.objective
+    if not (objective.shift_invariant and 2 < objective.layout.outputs <= MOST_LINKED_CLASSES):
+        return 1.0
+    return 1 + 0.05 / max(hessian.connectivity(), 1e-4)

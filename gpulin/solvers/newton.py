@@ -4,7 +4,6 @@ Products with the Hessian use only the examples that have curvature. With an exa
 one or two are enough.
 """
 
-
 import numpy as np
 
 from gpulin.losses import Array
@@ -35,13 +34,17 @@ def conjugate_gradients(
         residual -= length * curved
         eased = inverse(residual)
         size, previous = residual @ eased, size
-        gain, left, plain = objective.read(length * previous, size / first_size, residual @ residual)
+        gain, left, plain = objective.read(
+            length * previous, size / first_size, residual @ residual
+        )
         if not 0 < gain < np.inf:
             return step if total else direction, count
         step += length * direction
         total += gain
         tapered = count > 1 and count * gain < forcing * total
-        if (tapered or left < T['left'] * forcing**2) and (plain <= residual_limit or left < T['fl']):
+        accurate = tapered or left < 0.01 * forcing**2
+        # Past a thousandth, the quadratic model is less right than the solution of it.
+        if accurate and (plain <= residual_limit or left < 1e-3):
             break
         direction *= size / previous
         direction += eased
@@ -62,15 +65,13 @@ class Newton:
     ) -> Move:
         hessian = StoredHessian(objective, point.theta, point.gradient, point.value)
         self.ladder.prepare_for_solve(hessian, hessian.product_seconds)
-        forcing = T['ft'] if thorough else T['f']
+        forcing = 0.05 if thorough else 0.3
         step, products = conjugate_gradients(
             hessian, self.ladder.apply, point.gradient, forcing, residual_limit
         )
         self.ladder.learn(products)
-        T['n']+=products
-        return line_search(objective, point, step, T['flat'])
+        return line_search(objective, point, step, 0.5)
 
     @property
     def exact(self) -> bool:
         return self.ladder.exact
-T=dict(f=.3,ft=.05,flat=.5,left=.01,fl=1e-3,n=0)

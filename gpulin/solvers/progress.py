@@ -13,7 +13,7 @@ from gpulin.objective.objective import Objective
 
 class Stop(Enum):
     TOLERANCE = "tolerance: F is within tol of its minimum"
-    NO_MISTAKES = "no mistakes: every training example is classified correctly"
+    NO_MISTAKES = "separable: the training data are classified without any loss"
     SEPARABLE = (
         "separable: the classes can be split perfectly, so without a penalty F has no minimum"
     )

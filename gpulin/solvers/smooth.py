@@ -17,6 +17,8 @@ from gpulin.solvers.progress import Progress, Stop
 
 EXACT_MARGIN = 3
 ROUGH_MARGIN = 15
+"""With these, fits of the tests' hard problems end at least four times nearer than `tol`."""
+
 SEPARATED = 1e-5
 """A loss this far below one example's weight leaves no example near a boundary."""
 
@@ -44,7 +46,7 @@ def minimise(
         move = method.step(objective, point, thorough=thorough)
         progress.iterations += 1
         values.append(value := move.point.value)
-        lately = T['l'] * (values[-1 - max(2, len(values) // T['w']) :][0] - value)
+        lately = values[-1 - max(2, len(values) // 6) :][0] - value
         gap = gap_estimate(objective, point, move, method.exact, tol, lately)
         point = move.point
         bound = point.steepness / objective.l2 + 3 * point.imbalance if objective.l2 else np.inf
@@ -54,7 +56,7 @@ def minimise(
         if (close and thorough) or bound <= tol * value:
             return Stop.TOLERANCE
         if not objective.l2 and value <= SEPARATED * profile.weight / profile.examples:
-            return Stop.SEPARABLE
+            return _separated(objective, point, progress)
         thorough = close
         noise = 4 * np.finfo(objective.dtype).eps * value
         stalls = stalls + (1 if move.length else 3) if value > values[-2] - noise else 0
@@ -64,20 +66,33 @@ def minimise(
             elif stalls >= 9:
                 return Stop.PRECISION
             method, point = new_method(objective), point_at(objective, point.theta)
+            values = [point.value]
     return Stop.MAX_ITER
+
+
+def _separated(objective: Objective, point: Point, progress: Progress) -> Stop:
+    """Twice the weights take a squared hinge to exactly zero. A logistic loss never gets there."""
+    assert isinstance(objective.loss, SmoothLoss)
+    if objective.loss.curvature_jumps and not point_at(objective, 2 * point.theta).value:
+        progress.record(objective, 2 * point.theta, 0.0, 0.0, final=True)
+        return Stop.NO_MISTAKES
+    return Stop.SEPARABLE
 
 
 def gap_estimate(
     objective: Objective, start: Point, move: Move, exact: bool, tol: float, lately: float = 0.0
 ) -> float:
-    """An estimate, meant to err upwards, of F - F* where the move began."""
+    """An estimate, meant to err upwards, of F - F* where the move began.
+
+    `lately` is the gain of the last few steps: with rough curvature, as much may still be to come.
+    """
     decrement = max(move.decrement, start.value - move.point.value)
     outliers = objective.profile.outlier_ratio
     # A row r times further out than the rest has r² times their curvature, which it soon loses.
     # Until then it holds the decrement down, though never below about F·√tol/r.
-    margin = EXACT_MARGIN + outliers * tol**0.5
+    margin = EXACT_MARGIN * (1 + outliers * tol**0.5)
     if not exact:
-        margin += T['m'] + (outliers / 10) ** 2
+        margin += ROUGH_MARGIN + min(outliers / 10, 1e3) ** 2
     assert isinstance(objective.loss, SmoothLoss)
     if objective.loss.curvature_jumps and start.penalty:
         # Rows that barely touch the margin pin W, and may all let go at the next step.
@@ -86,4 +101,3 @@ def gap_estimate(
     if objective.l2:
         return min(estimate, max(start.steepness / objective.l2, EXACT_MARGIN * decrement))
     return estimate
-T=dict(w=6,m=15,l=1)

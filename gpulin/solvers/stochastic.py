@@ -20,7 +20,8 @@ from gpulin.shards import Shard
 from gpulin.solvers.audit import Audit
 from gpulin.solvers.progress import Progress, Stop
 
-T = dict(eta=3.0)
+BOLDNESS = 4.0
+"""AdaGrad's step in score units. From 3 to 10 all did well on images, embeddings and raw tables."""
 
 
 @dataclass
@@ -61,7 +62,7 @@ class StochasticSolver:
     ) -> None:
         xp, profile, d = objective.xp, objective.profile, objective.layout.features
         self.objective, self.position, self.rate = objective, position, rate
-        self.batch_size = batch_size or min(max(profile.examples // 128, 1), 512)
+        self.batch_size = batch_size or min(max(profile.examples // 128, 8), 512)
         position.weight_seen += profile.weight
         self.l2, self.l1 = (
             xp.concatenate([xp.full(d, penalty / objective.C / position.weight_seen), xp.zeros(1)])
@@ -123,7 +124,7 @@ class StochasticSolver:
         if self.rate:
             return np.full_like(self.l2[rows], self.rate)
         spread = self.position.scales[rows] * np.sqrt(self.position.squares[rows])
-        return (spread > 0) * (T["eta"] / self.reach) / (spread + 1e-250)
+        return (spread > 0) * (BOLDNESS / self.reach) / (spread + 1e-250)
 
     def _step(self, batch: Shard) -> None:
         objective, position = self.objective, self.position

@@ -114,7 +114,9 @@ class ChunkedMatrix:
             chunk = self._chunk(rows, slopes.dtype)
             return [self._adjoint(chunk**2 if squared else chunk, slopes[rows])]
 
-        return _sum_over(terms, self._examples(slopes.shape[1], slopes.dtype, PLAIN))[0].astype(slopes.dtype)
+        return _sum_over(terms, self._examples(slopes.shape[1], slopes.dtype, PLAIN))[0].astype(
+            slopes.dtype
+        )
 
 
 def _column_sums(A: Array) -> Array:

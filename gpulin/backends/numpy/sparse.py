@@ -9,6 +9,9 @@ from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix
 from gpulin.backends.numpy.threads import thread_count
 from gpulin.losses import Array
 
+MOST_HELD = 1 << 22
+"""Scores in a chunk, and non-zeros, which may have to be converted."""
+
 
 class SparseMatrix(ChunkedMatrix):
     is_sparse = True
@@ -18,9 +21,11 @@ class SparseMatrix(ChunkedMatrix):
 
     def _chunk_rows(self, outputs: int, scores_per_row: int, dtype: np.dtype) -> int:
         n, d = self.shape
+        rows_per_entry = n / max(self.stored, 1)
         # Every chunk writes a whole dW, so it needs several non-zeros for each column.
-        worth_a_gradient = min(8 * d * n // max(self.stored, 1), -(-n // thread_count()))
-        return max(1, CHUNK_SCORES // scores_per_row, min(worth_a_gradient, (1 << 22) // scores_per_row))
+        worth_a_gradient = min(8 * d * rows_per_entry, n / thread_count() + 1)
+        wanted = max(CHUNK_SCORES / scores_per_row, worth_a_gradient)
+        return max(int(min(wanted, MOST_HELD / scores_per_row, MOST_HELD * rows_per_entry)), 1)
 
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
         return self._view(rows).astype(dtype, copy=False)
