@@ -10,13 +10,16 @@ struct Quadratic {
     template <class Row, class T>
     static __device__ T evaluate(Row& row, const Example<T>& example) {
         const T* q = example.table;
-        T mean = 0, value = 0;
-        if constexpr (COUPLED)
-            mean = row_sum(row, [&](int k, T u) { return q[k] * u; }) /
+        T own = 0, mean = 0, value = 0;
+        if constexpr (COUPLED) {
+            // Where q is nearly all on the true class, its slope would otherwise round to nothing.
+            own = row.at(example.label);
+            mean = row_sum(row, [&](int k, T u) { return q[k] * (u - own); }) /
                    row_sum(row, [&](int k, T) { return q[k]; });
+        }
         row.write([&](int k, T u) {
-            const T slope = q[k] * (u - mean);
-            value += slope * (u - mean);
+            const T centred = (u - own) - mean, slope = q[k] * centred;
+            value += slope * centred;
             return slope;
         });
         return team_sum(row.team, value) / 2;
