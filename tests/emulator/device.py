@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
@@ -35,8 +36,24 @@ class DeviceCsr:
             XP.asarray, (matrix.data, matrix.indices, matrix.indptr)
         )
 
+    @property
+    def has_canonical_format(self):
+        return self.get().has_canonical_format
+
+    def get(self):
+        arrays = (self.data.get(), self.indices.get(), self.indptr.get())
+        return scipy.sparse.csr_matrix(arrays, self.shape)
+
+    def copy(self):
+        return DeviceCsr(self.get())
+
+    def sum_duplicates(self):
+        matrix = self.get()
+        matrix.sum_duplicates()
+        self.__init__(matrix)
+
     def tocsr(self, copy=False):
-        return self
+        return self.copy() if copy else self
 
 
 class EmulatedDevice:
@@ -114,6 +131,9 @@ class EmulatedDevice:
             to.host[...] = staged
 
         return wait
+
+    def copying(self):
+        return nullcontext()
 
     def adopt(self, array):
         assert isinstance(array, DeviceArray)

@@ -133,6 +133,17 @@ class Device:
         to.data.copy_from_host_async(staged.ctypes.data, staged.nbytes)
         return self.xp.cuda.get_current_stream().record().synchronize
 
+    @cached_property
+    def _copy_stream(self) -> Any:
+        """One a card, since memory that is freed on a stream serves only that stream again."""
+        return self.xp.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def copying(self) -> Iterator[None]:
+        """Put this thread on this card, and on a stream that runs beside the arithmetic."""
+        with self.xp.cuda.Device(self.number), self._copy_stream:
+            yield
+
     def adopt(self, array: Any) -> Array:
         """Any library's device array as CuPy's, ready on the current stream, without a copy."""
         if not isinstance(array, self.xp.ndarray):

@@ -4,12 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpulin.backends.base import Backend
 from gpulin.backends.cuda.backend import CudaBackend
-from gpulin.backends.cuda.device import Device
 
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
@@ -33,7 +31,7 @@ def prefetched(
     loads: deque[Future[Loaded]] = deque()
 
     def load_beside(item: Item) -> Loaded:
-        with _copying(device):
+        with device.copying():
             loaded = load(item)
             _wait(backend)
         return loaded
@@ -65,19 +63,3 @@ def prefetched(
 def _wait(backend: Backend) -> None:
     """Until the current stream is idle: a read comes after everything launched before it."""
     backend.get(backend.xp.empty(1))
-
-
-@contextmanager
-def _copying(device: Device) -> Iterator[None]:
-    cuda = getattr(device.xp, "cuda", None)
-    if cuda is None:  # a device without streams
-        yield
-        return
-    with cuda.Device(device.number), _copy_stream(device):
-        yield
-
-
-@cache
-def _copy_stream(device: Device) -> Any:
-    """One a card, since memory that is freed on a stream serves only that stream again."""
-    return device.xp.cuda.Stream(non_blocking=True)
