@@ -88,6 +88,18 @@ class KinkedLoss(Loss):
         raise NotImplementedError
 
 
+def sums_along(A: Array, axis: int) -> Array:
+    """`A.sum(axis)` for a tall floating-point matrix.
+
+    CuPy gives a block of threads to each short row, or to every few whole columns. A product uses
+    the card well either way.
+    """
+    if isinstance(A, np.ndarray):
+        return A.sum(axis=axis)
+    ones = np.ones_like(A, shape=(A.shape[axis],))
+    return A @ ones if axis else ones @ A
+
+
 def flat_positions(S: Array, columns: Array) -> tuple[Array, Array]:
     """A flat view of contiguous S, and where S[i, columns[i]] lies in it.
 

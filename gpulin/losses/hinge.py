@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from gpulin.losses.base import Array, KinkedLoss, Loss, ProximalLoss, Targets, flat_positions
+from gpulin.losses.base import (
+    Array,
+    KinkedLoss,
+    Loss,
+    ProximalLoss,
+    Targets,
+    flat_positions,
+    sums_along,
+)
 
 
 def target_margins(targets: Targets) -> Array | float:
@@ -20,7 +28,7 @@ def first_maximum(S: Array) -> tuple[Array, Array]:
         return flat[at], columns
     # Across short class-major rows, whole-array comparisons beat argmax several times over.
     top = S.max(axis=1)
-    rank = ~(top[:, None] > S) * np.arange(K, 0, -1, dtype=np.uint8, like=S)
+    rank = ~(top[:, None] > S) * np.arange(K, 0, -1, like=S).astype(np.uint8)
     return top, K - rank.max(axis=1).astype(np.intp)
 
 
@@ -104,7 +112,7 @@ class Hinge(KinkedLoss):
         return _worst_violation(S, targets.y, target_margins(targets), tie_counts=False)
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
-        return (np.maximum(slopes, 0) * target_margins(targets)).sum(axis=1)
+        return sums_along(np.maximum(slopes, 0) * target_margins(targets), 1)
 
     def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
         surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)

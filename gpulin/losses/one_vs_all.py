@@ -14,6 +14,7 @@ from gpulin.losses.base import (
     SmoothLoss,
     Targets,
     flat_positions,
+    sums_along,
 )
 
 
@@ -96,7 +97,7 @@ class OvaHinge(OneVsAll, KinkedLoss):
         return values
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
-        return np.abs(slopes).sum(axis=1)
+        return sums_along(np.abs(slopes), 1)
 
     def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
         positives, negatives = -np.maximum(excess, 0), np.maximum(-excess, 0)

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from gpulin.losses.base import Array, SmoothLoss, Targets, flat_positions
+from gpulin.losses.base import Array, SmoothLoss, Targets, flat_positions, sums_along
 
 
 def softmax(S: Array) -> Array:
     """Turn scores into probabilities in place."""
     S -= S.max(axis=1, keepdims=True)
     np.exp(S, out=S)
-    S *= 1 / S.sum(axis=1, keepdims=True)
+    S *= 1 / sums_along(S, 1)[:, None]
     return S
 
 
 def log_softmax(S: Array) -> Array:
     """Turn scores into log-probabilities in place."""
     S -= S.max(axis=1, keepdims=True)
-    S -= np.log(np.exp(S).sum(axis=1, keepdims=True))
+    S -= np.log(sums_along(np.exp(S), 1))[:, None]
     return S
 
 

@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from gpulin.check import tensor_cores
+
+# JAX would otherwise take most of the card, and the tests of large arrays would be skipped.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(autouse=True)

@@ -84,10 +84,14 @@ def test_arguments_are_checked_against_the_signature(arguments):
         lambda a: a.flags.aligned,
         lambda a: a.__setitem__(..., np.ones(3)),
         lambda a: range(a.argmax()),
+        lambda a: XP.array((a.sum(), 1.0)),
+        lambda a: XP.where(True, a, 0),
+        lambda a: XP.broadcast_to(1.0, a.shape),
+        lambda a: np.arange(3, 0, -1, dtype=np.uint8, like=a),
     ],
 )
 def test_device_arrays_refuse(misuse):
-    with pytest.raises((TypeError, AttributeError)):
+    with pytest.raises((TypeError, AttributeError, OverflowError)):
         misuse(XP.ones(3))
 
 
@@ -95,7 +99,20 @@ def test_results_stay_on_the_device():
     a = XP.ones((2, 2))
     results = [a.sum(), a[0, 0], np.einsum("ij,ij", a, a), np.arange(2, like=a), *np.linalg.eigh(a)]
     assert all(type(result) is DeviceArray and is_on_device(result) for result in results)
-    assert np.isnan(np.linalg.cholesky(-a).get()).all()
+
+
+def test_new_arrays_are_in_c_order_and_have_no_subnormals():
+    a = XP.full((3, 2), 1e-30, np.float32).T
+    results = [a + 1, np.clip(a, 0, 1), np.concatenate([a, a]), a[:, XP.arange(2)]]
+    assert all(result.flags.c_contiguous for result in results)
+    assert not (a * 1e-10).any()
+
+
+def test_a_failed_factorisation_raises_only_while_the_backend_works(emulator):
+    indefinite = -XP.ones((2, 3, 3))
+    assert np.isfinite(np.linalg.cholesky(indefinite)).all()
+    with emulator.backend.working(), pytest.raises(np.linalg.LinAlgError):
+        np.linalg.cholesky(indefinite)
 
 
 def test_the_rules_are_cupy_s():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpulin.check import BOUNDS, EVERY_LOSS, relative_error, tensor_cores
+from gpulin.model import each_class, top_classes
 from tests.cuda.support import assert_exact, problem_of
 
 
@@ -97,6 +98,11 @@ def test_integer_x(device, integer):
     problem = replace(problem, X=(problem.X > 0).astype(integer))
     for X in (problem.X, device.put(problem.X)):
         assert_exact(device, problem, X, BOUNDS["float64"])
+
+
+def test_the_top_classes_of_a_single_column(device):
+    merits = each_class(device.put(np.float32([[1], [-1], [0]])))
+    assert device.get(top_classes(merits, 2)).tolist() == [[1, 0], [0, 1], [0, 1]]
 
 
 FAULTS = {

@@ -51,11 +51,25 @@ def compute(function, arguments, keywords, host_allowed=False):
     return wrap(result)
 
 
+def in_c_order(result):
+    if not isinstance(result, DeviceArray) or result.host.flags.c_contiguous:
+        return result
+    return DeviceArray(result.host.copy())
+
+
+def _flush_subnormals(result):
+    """CuPy compiles every kernel with -ftz."""
+    if isinstance(result, DeviceArray) and result.dtype == np.float32:
+        result.host[np.abs(result.host) < np.finfo(np.float32).tiny] *= 0
+
+
 def apply_ufunc(ufunc, method, inputs, keywords):
     cupy_rules.check_ufunc(ufunc, method, inputs, keywords)
     if isinstance(keywords.get("out"), tuple) and len(keywords["out"]) == 1:
         keywords["out"] = keywords["out"][0]
-    return compute(getattr(ufunc, method), inputs, keywords)
+    result = compute(getattr(ufunc, method), inputs, keywords)
+    _flush_subnormals(result)
+    return result if "out" in keywords else in_c_order(result)
 
 
 class DeviceArray:
@@ -135,7 +149,9 @@ class DeviceArray:
             count_wait()  # for the size of the result
         # With an ellipsis, one element comes as a 0-d view.
         rest = () if any(part is Ellipsis for part in key) else (Ellipsis,)
-        return DeviceArray(self.host[(*unwrap(key, host_allowed=True), *rest)])
+        key = unwrap(key, host_allowed=True)
+        found = DeviceArray(self.host[(*key, *rest)])
+        return in_c_order(found) if any(isinstance(part, np.ndarray) for part in key) else found
 
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):

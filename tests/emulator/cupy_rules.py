@@ -28,6 +28,13 @@ MISSING_KEYWORDS = _names("initial like stable subok where")
 
 TAKE_HOST_ARRAYS = _names("array asanyarray asarray")
 
+NEED_NO_ARRAY = TAKE_HOST_ARRAYS | _names(
+    "arange empty eye full identity linspace ones result_type zeros"
+)
+
+ALWAYS_C_ORDER = _names("clip concatenate cumsum einsum outer repeat sort stack take where")
+"""As are the results of ufuncs and of indexing by arrays. NumPy follows its operands' order."""
+
 WAIT_FOR_THE_CARD = _names("argwhere bincount flatnonzero nonzero unique")
 """The size of their result depends on the values."""
 

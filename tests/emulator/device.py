@@ -13,7 +13,7 @@ from gpulin.backends.cuda.plan.limits import Limits
 from gpulin.backends.cuda.sources import source_of
 from tests.emulator.arrays import DeviceArray, count_wait, traffic, unwrap
 from tests.emulator.compiler import Kernel, KernelFault
-from tests.emulator.namespace import XP
+from tests.emulator.namespace import XP, linalg_raising
 
 LIMITS = Limits(capability=(9, 0), multiprocessors=1, threads=2048, shared_bytes=232448)
 """One multiprocessor of an H100."""
@@ -116,6 +116,9 @@ class EmulatedDevice:
         with np.errstate(all="ignore"):
             product = A @ B if scale is None else (A @ B) * unwrap(scale)
             out[...] = out + product if accumulate else product
+
+    def checking(self):
+        return linalg_raising()
 
     def cholesky(self, A):
         count_wait()

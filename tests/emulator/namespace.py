@@ -2,16 +2,20 @@
 
 import importlib.util
 import inspect
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from operator import attrgetter
 
 import numpy as np
 
 from tests.emulator import cupy_rules
-from tests.emulator.arrays import DeviceArray, apply_ufunc, compute, count_wait
+from tests.emulator.arrays import DeviceArray, apply_ufunc, compute, count_wait, in_c_order
 
 POISON_BYTES = 64 << 20
 """Larger arrays are left as they come, so that pages that are never touched cost nothing."""
+
+_linalg_raises = ContextVar("linalg_raises", default=False)
 
 
 @cache
@@ -38,28 +42,61 @@ def _copied_from_host(create, array, *arguments, **keywords):
     return create(array, *arguments, **keywords)
 
 
+@contextmanager
+def linalg_raising():
+    previous = _linalg_raises.set(True)
+    try:
+        yield
+    finally:
+        _linalg_raises.reset(previous)
+
+
 def _silent(factorise, A, *arguments):
-    """CuPy does not raise for a singular or indefinite matrix, unless asked to."""
+    """Unless asked to raise, CuPy returns unfinished work, which need not hold a NaN."""
     try:
         return factorise(A, *arguments)
     except np.linalg.LinAlgError:
-        return np.full_like(arguments[0] if arguments else A, np.nan)
+        if _linalg_raises.get():
+            raise
+        return np.tril(A) if not arguments else arguments[0].copy()
 
 
 def _stable_argsort(array, axis=-1, kind=None):
+    if kind not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
     return np.argsort(array, axis, kind="stable")
+
+
+def _arange(start, stop=None, step=1, dtype=None):
+    if dtype is not None:
+        np.dtype(dtype).type(step)  # as CuPy does, so an unsigned range cannot descend
+    return np.arange(*((0, start) if stop is None else (start, stop)), step, dtype)
+
+
+_STRICTER = {"argsort": _stable_argsort, "arange": _arange}
+
+
+def _check_operands(name, first):
+    """CuPy converts no host value that stands where an array should, alone or in a sequence."""
+    items = first if isinstance(first, list | tuple) else [first]
+    on_device = [isinstance(item, DeviceArray) for item in items]
+    if not all(on_device) and (any(on_device) or name not in cupy_rules.NEED_NO_ARRAY):
+        raise TypeError(f"CuPy's {name} was given a host value in place of an array")
 
 
 def _call(name, function, *arguments, **keywords):
     cupy_rules.check_keywords(name, keywords)
     if signature := _cupy_signature(name):
         signature.bind(*arguments, **keywords)
+    _check_operands(name, arguments[1:] if name == "einsum" else arguments[0])
     if name in cupy_rules.WAIT_FOR_THE_CARD:
         count_wait()
     takes_host = name in cupy_rules.TAKE_HOST_ARRAYS
     if takes_host and not isinstance(arguments[0], DeviceArray):
         function = partial(_copied_from_host, function)
-    return compute(function, arguments, keywords, takes_host)
+    result = compute(function, arguments, keywords, takes_host)
+    reordered = name in cupy_rules.ALWAYS_C_ORDER and "out" not in keywords
+    return in_c_order(result) if reordered else result
 
 
 class _Ufunc:
@@ -98,7 +135,7 @@ class Namespace:
                 found = partial(_poisoned, found)
             elif name in ("linalg.cholesky", "linalg.solve", "linalg.inv"):
                 found = partial(_silent, found)
-            found = partial(_call, name, _stable_argsort if name == "argsort" else found)
+            found = partial(_call, name, _STRICTER.get(name, found))
         setattr(self, short_name, found)
         return found
 

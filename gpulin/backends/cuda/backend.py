@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,7 +79,7 @@ class CudaBackend:
         return [work(item) for item in items]
 
     def working(self) -> AbstractContextManager[Any]:
-        return nullcontext()
+        return self.device.checking()
 
     def free_bytes(self) -> int:
         return self.device.free_bytes()

@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +48,10 @@ class Device:
 
     @cached_property
     def cublas(self) -> Any:
-        return import_module("cupy_backends.cuda.libs.cublas")
+        # Only this form of import makes CuPy look for a cuBLAS that is off the loader's path.
+        from cupy_backends.cuda.libs import cublas
+
+        return cublas
 
     def describe(self) -> dict[str, str]:
         runtime = self.xp.cuda.runtime
@@ -116,11 +118,16 @@ class Device:
         finally:
             cublas.setPointerMode(handle, previous_mode)
 
-    def cholesky(self, A: Array) -> Callable[[Array], Array]:
+    def checking(self) -> AbstractContextManager[Any]:
+        """Make failed factorisations raise, as NumPy's do. CuPy would return what it had so far."""
         import cupyx
+
+        return cupyx.errstate(linalg="raise")
+
+    def cholesky(self, A: Array) -> Callable[[Array], Array]:
         from cupyx.scipy.linalg import solve_triangular
 
-        with cupyx.errstate(linalg="raise"):
+        with self.checking():
             upper = self.xp.linalg.cholesky(A).T  # in Fortran order, which a solve need not copy
         return lambda v: solve_triangular(upper, solve_triangular(upper, v, trans="T"))
 
