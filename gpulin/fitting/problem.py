@@ -23,7 +23,9 @@ from gpulin.losses import Array
 from gpulin.model import Model
 from gpulin.objective.objective import Layout, Meter, Objective
 from gpulin.objective.profile import profile_of
+from gpulin.shards import LocalShards, Shards
 
+ALL = slice(None)
 UNSEEN_SCORE = -1e3
 """The intercept of a class without weight. F only falls as it does, and here exp gives 0."""
 
@@ -46,8 +48,10 @@ class Problem:
         self.placed = placed = examples.place(setting.backend, setting.placement)
         form, self.backend = setting.form, placed.shards.backend
         dtype, centred = arithmetic_dtype(placed.stored_dtype), self.options.method == "auto"
-        shards, profile = profile_of(placed.shards, form.outputs, dtype, in_depth=centred)
-        centre, d = profile.centre if form.intercept else None, examples.extent.features
+        shards, self.columns = _columns_in_use(placed.shards) if centred else (placed.shards, ALL)
+        shards, profile = profile_of(shards, form.outputs, dtype, in_depth=centred)
+        d = examples.extent.features if isinstance(self.columns, slice) else len(self.columns)
+        centre = profile.centre if form.intercept else None
         self.layout = Layout(form.outputs, d, form.intercept, profile.sparse, centre)
         self._unpenalised = Objective(
             shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, placed.head
@@ -67,11 +71,12 @@ class Problem:
             W, b = np.atleast_2d(earlier.coef).astype(float), earlier.intercept.astype(float)
             if self.form.two_rows:
                 W, b = np.concatenate([-W, W]) / 2, np.concatenate([-b, b]) / 2
-            if W.shape != (layout.outputs, layout.features):
+            if W.shape != (layout.outputs, self.examples.extent.features):
                 raise ValueError(
                     f"the earlier fit's coef_ has shape {earlier.coef.shape}, which does not match "
                     "this X and these classes; start afresh with warm_start=False"
                 )
+            W = W[:, self.columns]
         if self.options.method == "auto" and layout.intercept and layout.outputs > 1:
             weightless = self.examples.class_totals == 0
             margin = 1 if self.form.cost is None else max(self.form.cost.max(), 1)
@@ -80,21 +85,34 @@ class Problem:
 
     def model(self, objective: Objective, theta: Array) -> Model:
         weights, intercept = objective.model(theta)
-        W = np.array(self.backend.get(weights), order="C")
-        b = (
-            np.zeros(len(W), W.dtype)
-            if intercept is None
-            else np.array(self.backend.get(intercept))
-        )
+        W = np.zeros((len(weights), self.examples.extent.features), weights.dtype)
+        W[:, self.columns] = self.backend.get(weights) + 0.0  # no negative zeros
+        b = np.zeros(len(W), W.dtype)
+        if intercept is not None:
+            b += self.backend.get(intercept)
         if self.form.two_rows:
             W, b = W[1:] - W[:1], b[1:] - b[:1]
         elif objective.loss.coupled:
             b -= b[b > b.max() + UNSEEN_SCORE / 2].mean()
-        W += 0.0  # no negative zeros
         coef = W[0] if isinstance(self.examples, Choices) else W
         options, form = self.options, self.form
         cost = form.cost if options.loss == "softmax" else None
         return Model(options.loss, self.examples.classes, coef, b, cost, form.label_features)
+
+
+def _columns_in_use(shards: Shards) -> tuple[Shards, np.ndarray | slice]:
+    """Leave out empty columns. Their weights are 0, and with hashed features they are most."""
+    shard = shards.only()
+    if (
+        shard is None
+        or not shard.matrix.is_sparse
+        or shard.matrix.stored > 20 * shard.matrix.shape[1]
+    ):
+        return shards, ALL
+    columns, matrix = shard.matrix.compact()
+    if not 0 < matrix.shape[1] < 0.9 * shard.matrix.shape[1]:
+        return shards, ALL
+    return LocalShards(shard.backend, (replace(shard, matrix=matrix),)), shard.backend.get(columns)
 
 
 @contextmanager

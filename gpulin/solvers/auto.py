@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulin.losses import Array, KinkedLoss
+from gpulin.losses import Array, KinkedLoss, SmoothLoss
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
@@ -71,8 +71,9 @@ class AutoSolver:
     def _method(self, objective: Objective) -> smooth.Method:
         if not stores_scores(objective):
             return Lbfgs(objective, self.ladder)
-        if objective.profile.sparse:
-            # Products on the rows with curvature cost less than a history of long vectors.
+        assert isinstance(objective.loss, SmoothLoss)
+        # Sparse products cost less than a history of long vectors, and jumps make history useless.
+        if objective.profile.sparse or objective.loss.curvature_jumps:
             return Newton(self.ladder)
         return LbfgsThenNewton(objective, self.ladder)
 

@@ -19,7 +19,7 @@ class Stop(Enum):
     )
     PRECISION = "precision: rounding error hides any further progress"
     MAX_ITER = "max_iter: the iterations ran out"
-    NO_PROGRESS = "no progress: the last passes over the data did not lower F by tol"
+    NO_PROGRESS = "no progress: the last passes over the data gained less than tol"
     INTERRUPTED = "interrupted"
 
     @property

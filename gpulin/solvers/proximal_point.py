@@ -87,7 +87,8 @@ class ProximalPoint:
         assert isinstance(hinge, KinkedLoss)
         bound, natural = DualBound(objective, hinge), _natural_stiffness(objective)
         objective, stiffness = self._start(objective, natural)
-        soft = objective.profile.examples > FEW_EXAMPLES and not self.separable
+        profile = objective.profile
+        soft = profile.examples > FEW_EXAMPLES and not (self.separable or profile.sparse)
         # While the smoothing is soft, L-BFGS needs the fewest passes. Once it is stiff, few rows
         # have curvature, and Newton's products on them are cheap.
         method = Lbfgs(objective, self.ladder) if soft else Newton(self.ladder)

@@ -132,8 +132,10 @@ class StochasticSolver:
         rows: Array | slice = slice(None)
         inner: Array | slice = slice(0, -1)
         if not isinstance(used, slice):
-            rows = np.unique(np.concatenate([used, self.always]))
-            inner = np.searchsorted(rows, used)
+            rows = np.concatenate([used, self.always])
+            if len(self.always) > 1:
+                rows = np.unique(rows)
+                inner = np.searchsorted(rows, used)
             self._catch_up(rows)
         weights, offsets = position.weights[rows], position.offsets[rows]
         W = weights[inner].T.astype(objective.dtype)
@@ -168,17 +170,19 @@ class StochasticSolver:
     def _catch_up(self, rows: Array | slice) -> None:
         """Take the steps in which these columns had no gradient but the penalty's."""
         objective, position = self.objective, self.position
-        if not (objective.l2 or objective.l1 or position.totals is not None):
+        missed = position.steps - self.touched[rows]
+        self.touched[rows] = position.steps
+        if not (objective.l2 or objective.l1):
+            if position.totals is not None:
+                position.totals[rows] += position.weights[rows] * missed[:, None]
             return
-        missed, rates = position.steps - self.touched[rows], self._rates(rows)
+        rates = self._rates(rows)
         weights, decay = position.weights[rows], self._decay(rows, rates)
         kept = decay**missed
         series = np.where(decay < 1, (1 - kept) / np.maximum(1 - decay, 1e-250), missed)
         if position.totals is not None:
             position.totals[rows] += weights * (decay * series)[:, None]
-        if objective.l2:
-            weights = weights * kept[:, None]
+        weights = weights * kept[:, None]
         if objective.l1:
             weights = shrink(weights, (rates * self.l1[rows] * series)[:, None])
         position.weights[rows] = weights
-        self.touched[rows] = position.steps

@@ -24,7 +24,7 @@ ORDER_MATTERS = "a perceptron's result depends on the order of its rows, which r
 PERCEPTRON_EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": ORDER_MATTERS,
     "check_sample_weight_equivalence_on_sparse_data": ORDER_MATTERS,
-    "check_class_weight_classifiers": "on overlapping classes a perceptron ends where it last moved",
+    "check_class_weight_classifiers": "on overlapping classes a perceptron never settles",
 }
 
 

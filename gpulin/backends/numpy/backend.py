@@ -42,7 +42,10 @@ class NumpyBackend:
         values = np.empty(len(S), S.dtype)
 
         def evaluate(rows: slice) -> None:
-            chunk = np.array(S[rows], order=score_order(S.shape[1]))
+            # Transposing there and back pays only for the shortest rows.
+            direct = out[rows].flags.forc and (S.shape[1] > 32 or out[rows].flags.f_contiguous)
+            chunk = out[rows] if direct else np.empty(S[rows].shape, S.dtype, "F")
+            chunk[...] = S[rows]
             values[rows] = loss.evaluate(chunk, targets[rows])
             out[rows] = chunk
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix, score_order
 from gpulin.losses import Array
@@ -14,6 +15,9 @@ SMALL_PRODUCT = 900_000
 classes the repacking is half the time, so a chunk is multiplied as a stack of such tiles."""
 
 LEAST_TILE_ROWS = 32
+
+SPARSE_SLOPES = 64
+"""Classes. A hinge has a few slopes a row; from here on adding rows beats a dense product."""
 
 
 class DenseMatrix(ChunkedMatrix):
@@ -36,7 +40,12 @@ class DenseMatrix(ChunkedMatrix):
         return chunk.astype(dtype, order="K" if self.X.flags.f_contiguous else "C")
 
     def _arrange(self, W: Array) -> Array:
-        return np.ascontiguousarray(W.T)
+        # Small products are quickest on a feature-major W; large ones repack it anyway.
+        return (
+            np.ascontiguousarray(W.T)
+            if W.size * LEAST_TILE_ROWS <= SMALL_PRODUCT
+            else np.ascontiguousarray(W).T
+        )
 
     def _product(self, chunk: Any, W: Array) -> Array:
         K = W.shape[1]
@@ -50,6 +59,8 @@ class DenseMatrix(ChunkedMatrix):
 
     def _adjoint(self, chunk: Any, slopes: Array) -> Array:
         K = slopes.shape[1]
+        if K >= SPARSE_SLOPES and (few := _if_sparse(slopes)) is not None:
+            return few @ chunk
         tiles, rest = _tiles(chunk, K)
         if tiles is None:
             return slopes.T @ chunk
@@ -78,6 +89,17 @@ def _tiles(chunk: Array, outputs: int) -> tuple[Array | None, int]:
     if not (worthwhile and chunk.flags.c_contiguous):
         return None, 0
     return chunk[: n - n % rows].reshape(-1, rows, d), n - n % rows
+
+
+def _if_sparse(slopes: Array) -> Any:
+    """The transpose as CSR, if at most one entry in 20 is not zero."""
+    (n, K), probe = slopes.shape, slopes[:: max(len(slopes) // 8, 1)]
+    if 20 * np.count_nonzero(probe) > probe.size:
+        return None
+    by_class, flat = slopes.flags.f_contiguous, slopes.ravel(order="K")
+    at = np.flatnonzero(flat != 0)
+    major, minor = np.divmod(at, n if by_class else K)
+    return csr_array((flat[at], (major, minor) if by_class else (minor, major)), (K, n))
 
 
 def _widened_halves(chunk: Array) -> Array:

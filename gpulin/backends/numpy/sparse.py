@@ -30,7 +30,7 @@ class SparseMatrix(ChunkedMatrix):
     def _chunk(self, rows: slice, dtype: np.dtype) -> Any:
         return self._view(rows).astype(dtype, copy=False)
 
-    def _view(self, rows: slice) -> Any:
+    def _view(self, rows: Any) -> Any:
         start, stop, _ = rows.indices(self.shape[0])
         if stop - start == self.shape[0]:
             return self.X
@@ -56,10 +56,19 @@ class SparseMatrix(ChunkedMatrix):
         return peaks
 
     def take(self, rows: Array | slice) -> "SparseMatrix":
-        return SparseMatrix(self._view(rows) if isinstance(rows, slice) else self.X[rows])
+        adjacent = isinstance(rows, slice) and rows.step in (None, 1)
+        return SparseMatrix(self._view(rows) if adjacent else self.X[rows])
 
     def compact(self) -> tuple[Array, "SparseMatrix"]:
-        columns, indices = np.unique(self.X.indices, return_inverse=True)
+        d, indices = self.shape[1], self.X.indices
+        if d > 16 * self.stored:
+            columns, indices = np.unique(indices, return_inverse=True)
+        else:  # marking is quicker than sorting, and here costs no more than the non-zeros do
+            used, places = np.zeros(d, bool), np.empty(d, indices.dtype)
+            used[indices] = True
+            columns = np.flatnonzero(used)
+            places[columns] = np.arange(len(columns))
+            indices = places[indices]
         shape = (self.shape[0], len(columns))
         return columns, SparseMatrix(csr_array((self.X.data, indices, self.X.indptr), shape))
 
