@@ -1,0 +1,1 @@
+"""Other libraries, each used at its best."""
