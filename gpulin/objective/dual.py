@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpulin.losses import Array, KinkedLoss, Loss
+from gpulin.losses.base import sums_along
 from gpulin.objective.hessian import PIECE_SCORES, slope_table
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import weighted_sum
@@ -96,6 +97,6 @@ def _label_sums(shard: Shard, labels: int, dtype: np.dtype) -> tuple[Array, ...]
         members[piece.backend.xp.arange(len(piece)), piece.targets.y] = (
             1 if weights is None else weights
         )
-        return members.sum(axis=0, dtype=np.float64), piece.matrix.adjoint(members)
+        return sums_along(members.astype(np.float64), 0), piece.matrix.adjoint(members)
 
     return add_up(map(sums, shard.pieces(PIECE_SCORES[shard.backend.name] // labels)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulin.losses import Array, Loss, SmoothLoss, Targets
-from gpulin.losses.base import flat_positions
+from gpulin.losses.base import flat_positions, sums_along
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.shards import Revision, Shard, Shards, add_up
@@ -127,7 +127,7 @@ def class_curvature(targets: Targets, coupled: bool) -> Array:
         flat, label = flat_positions(h, targets.y)
         own = flat[label]
         flat[label] = 0
-        rivals = h.sum(axis=1)
+        rivals = sums_along(h, 1)
         share = 1 / (rivals + own)
         h *= 1 - h * share[:, None]
         flat[label] = own * rivals * share
@@ -162,9 +162,9 @@ def _curved_examples(
     targets = _curvature(shard, loss, W, b).targets
     if loss.coupled:
         # Twice the mass outside the likeliest class is within a factor of two of the trace.
-        trace = targets.table.sum(axis=1) - targets.table.max(axis=1)
+        trace = sums_along(targets.table, 1) - targets.table.max(axis=1)
     else:
-        trace = targets.table.sum(axis=1)
+        trace = sums_along(targets.table, 1)
     if targets.weights is not None:
         trace *= targets.weights
     slight = SLIGHT * np.minimum(trace.mean(), beside_ridge)
@@ -182,7 +182,7 @@ def _curved_examples(
 
 def _confusions(shard: Shard) -> tuple[Array]:
     q, weights = shard.targets.table, shard.targets.weights
-    return ((q.T * ((1 if weights is None else weights) / q.sum(axis=1))) @ q,)
+    return ((q.T * ((1 if weights is None else weights) / sums_along(q, 1))) @ q,)
 
 
 def _counts(shard: Shard) -> tuple[int, Array]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpulin.losses import Array
+from gpulin.losses.base import sums_along
 from gpulin.objective.hessian import Hessian
 from gpulin.preconditioners.base import Inverse, Preconditioner, Sampling
 from gpulin.shards import Shard
@@ -56,4 +57,4 @@ def _moments(shard: Shard, sampling: Sampling, outputs: int) -> tuple[Array, ...
         return zeros[:, 0], zeros, zeros
     h = sampling.output_curvature(shard).reshape(-1, outputs)
     sums = shard.matrix.adjoint(h) if sampling.intercept else 0.0
-    return h.sum(axis=0), sums, shard.matrix.adjoint(h, squared=True)
+    return sums_along(h, 0), sums, shard.matrix.adjoint(h, squared=True)

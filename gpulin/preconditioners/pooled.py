@@ -9,6 +9,7 @@ fewer sampled rows than features, B is kept as its leading directions alone.
 import numpy as np
 
 from gpulin.losses import Array
+from gpulin.losses.base import sums_along
 from gpulin.objective.hessian import Hessian
 from gpulin.preconditioners.base import (
     MOST_ENTRIES,
@@ -107,7 +108,7 @@ def _roots(shard: Shard | None, sampling: Sampling, outputs: int) -> tuple[Array
         zeros = np.zeros_like(shard.targets.table, shape=(outputs, shard.matrix.shape[1]))
         return zeros[:, 0], zeros, zeros[:0]
     h = sampling.output_curvature(shard)
-    totals, sums, trace = h.sum(axis=0), shard.matrix.adjoint(h), h.sum(axis=1)
+    totals, sums, trace = sums_along(h, 0), shard.matrix.adjoint(h), sums_along(h, 1)
     examples, boost = sampling.pick(shard, trace)
     blend = h[examples] / trace[examples][:, None]
     roots = shard.rows(examples).dense(h.dtype) - blend @ (sums / (totals[:, None] + 1e-30))

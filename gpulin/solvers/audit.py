@@ -5,9 +5,11 @@ put to the default solver's test, on a copy; the hinges have no such test and ne
 """
 
 import math
+from dataclasses import replace
 
 from gpulin.losses import Array, KinkedLoss, SmoothLoss
 from gpulin.objective.objective import Objective
+from gpulin.objective.profile import profile_of
 from gpulin.objective.values import loss_alone, mistakes
 from gpulin.solvers.auto import AutoSolver
 from gpulin.solvers.progress import Progress, Stop
@@ -50,6 +52,9 @@ class Audit:
         return Stop.NO_PROGRESS if self.tol > 0 and self.idle >= self.patience else None
 
     def _floor(self, objective: Objective, theta: Array) -> float:
+        # The default solver needs the features' spread and the rows' leverage.
+        shards, profile = profile_of(objective.shards, objective.layout.outputs, objective.dtype)
+        objective = replace(objective, shards=shards, profile=profile)
         trial = Progress(MOST_TEST_STEPS)
         stop = AutoSolver().solve(objective, theta, self.tol / 10, trial)
         return trial.value * (1 - self.tol / 10) if stop.converged else 0.0

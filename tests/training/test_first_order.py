@@ -96,3 +96,10 @@ def test_partial_fit_refuses_a_new_label_and_keeps_its_place():
     with pytest.raises(ValueError, match=r"label 3 in row \d+"):
         model.partial_fit(X, y + 1)
     assert_array_equal(model.partial_fit(X, y).coef_, straight.coef_)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+def test_the_trial_for_convergence_works_on_many_rows(l1_ratio):
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = Trainer(solver="gd", l1_ratio=l1_ratio, max_iter=3).fit(*blobs(20_000))
+    assert model.n_iter_ == 3
