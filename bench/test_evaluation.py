@@ -104,6 +104,7 @@ def test_random_shape_gpu(gpu, report, seed, loss):
 @pytest.mark.parametrize("size", ["small", "large"])
 def test_sparse(machine, report, quick, size, loss):
     n = 2000 if quick or size == "small" else 5_000_000 if machine.name == "gpu" else 500_000
+    # On a GPU our time includes sorting X by column, which a fit does only once.
     X = machine.put(indicators(n, d=n // 2)[0])
     evaluate(machine, report, "sparse", size, X, 17, loss)
 

@@ -13,7 +13,7 @@ from gpulin import Candidates, Trainer
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 @pytest.mark.parametrize("groups", [1000, 1_000_000])
 def test_candidates(machine, report, quick, groups, loss):
-    random, groups = np.random.default_rng(0), 1000 if quick else groups
+    random, groups = np.random.default_rng(0), groups // 100 if quick else groups
     sizes = random.integers(15, 26, groups)
     group, starts = np.repeat(np.arange(groups), sizes), np.cumsum(sizes) - sizes
     X = random.standard_normal((len(group), 16), np.float32) * np.geomspace(0.1, 10, 16, dtype="f")

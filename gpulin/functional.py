@@ -66,8 +66,10 @@ def score_loss_and_grad(
         given = None if out is None else _output(backend, out, S.shape, is_on_device(original))
         direct = given is not None and given.dtype == S.dtype and given.flags.c_contiguous
         slopes = given if direct else xp.empty_like(S)
-        if backend is NUMPY and not np.isfinite(S.sum(dtype=np.float64)):
-            numbers(S, "S")
+        if backend is NUMPY and not all(
+            backend.map(_all_finite, np.array_split(S, S.size // 2**18 + 1))
+        ):
+            raise ValueError("S contains NaN or infinity")
         values = backend.row_loss(row_loss, S, targets, slopes)
         if backend is not NUMPY and np.isnan(float(values.max())):
             _check_labels(row_loss, backend.get(targets.y), S.shape[1])
@@ -77,6 +79,10 @@ def score_loss_and_grad(
         return backend.like(values, original), backend.like(
             slopes, original
         ) if out is None else out
+
+
+def _all_finite(array: np.ndarray) -> bool:
+    return bool(np.isfinite(array).all())
 
 
 def _placed(backend: Backend, array: Any, dtype: Any = None) -> Array:

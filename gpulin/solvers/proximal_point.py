@@ -25,6 +25,7 @@ from gpulin.solvers.progress import Progress, Stop
 
 FIRST_STIFFNESS = 0.6  # per unit of margin
 FIRST_CONDITION = 300  # of one row's curvature to the penalty's
+FLOAT32_CONDITION = 3000  # past this, float32's rounding of scores swamps a separable fit's duals
 FEW_EXAMPLES = 300  # up to here Newton steps cost little more than a pass
 
 # The fewest and most steps of a round, and the share of the slack that its decrement must be under.
@@ -113,7 +114,8 @@ class ProximalPoint:
                     method, growth = Newton(self.ladder), 1.0
             elif not solved:
                 stalls = stalls + 1 if known.gap > 0.95 * earlier_gap else 0
-                noisy = known.separable or stalls >= 2 or steps < STIFF_ROUND[1]
+                coarse = stiffness * objective.row_curvature > FLOAT32_CONDITION * objective.l2
+                noisy = (known.separable and coarse) or stalls >= 2 or steps < STIFF_ROUND[1]
                 if noisy and objective.dtype != np.float64:
                     objective, stalls = objective.widened(), 0
                 if stalls >= 10:
@@ -121,7 +123,7 @@ class ProximalPoint:
                 self.ladder.impatience *= 4
                 growth = 0.5
             else:
-                stalls = 0
+                stalls, self.ladder.impatience = 0, max(self.ladder.impatience / 2, 1)
             stiffness *= growth if known.slack > 0.4 * tol * known.upper else min(growth, 1)
 
     def _start(self, objective: Objective, natural: float) -> tuple[Objective, float]:

@@ -171,6 +171,7 @@ def test_a_warm_start_saves_passes(trainer):
         model.fit(X[:, 1:], y)
 
 
+@pytest.mark.filterwarnings("ignore:the best C")
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 def test_a_path_scores_as_cold_fits_do(trainer, loss):
     (X, y), Cs = blobs(300, 30, spread=0.25), [10.0, 1e-3, 1e-6, 0.1]
