@@ -50,10 +50,11 @@ def _one_against_rest(binary, tol):
 
 def quickest(candidates, X, y, reaches, limit):
     """The least time in which any candidate `reaches(W, b)`, and how; `limit` if none does."""
-    best, how = limit, f"stopped at {limit:g} s"
+    best, how = limit, f"not there in {limit:g} s"
     for name, make, threaded in candidates:
         tolerances = TOLERANCES
         for threads in sorted({os.cpu_count() if threaded else 1, 1}, reverse=True):
+            earlier = None
             for tol in tolerances:
                 outcome = _fit_within(make(tol=tol), X, y, threads, best)
                 if outcome is None:
@@ -64,6 +65,9 @@ def quickest(candidates, X, y, reaches, limit):
                     if seconds < best:
                         best, how = seconds, f"{name}, tol {tol:g}, {threads} thread"
                     break
+                if tol < 1e-5 and np.array_equal(W, earlier):
+                    break  # it has stalled, as float32 solvers do
+                earlier = W
     return best, how
 
 

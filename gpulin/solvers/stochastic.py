@@ -5,7 +5,8 @@ touched, and then catches up on its penalty and its share of the average in clos
 step costs its non-zeros, and gives what the same step on dense rows would.
 
 Without a learning rate, steps are AdaGrad's (Duchi, Hazan and Singer, 2011) in each column's own
-units, about the column's mean where that is far from zero.
+units, about the column's mean where that is far from zero. Default batches of a perceptron on many
+rows are taken about those means too.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -13,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.losses import Array
+from gpulin.losses import Array, KinkedLoss, SmoothLoss
 from gpulin.objective.l1 import shrink
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.shards import Shard
 from gpulin.solvers.audit import Audit
 from gpulin.solvers.progress import Progress, Stop
 
+MANY = 1000
 BOLDNESS = 4.0
 """AdaGrad's step in score units. From 3 to 10 all did well on images, embeddings and raw tables."""
 
@@ -73,7 +75,10 @@ class StochasticSolver:
         elif position.totals is None:
             position.totals = position.weights * position.steps
         self.touched = xp.full(d + 1, position.steps)
-        self.reach = 1.0 if rate else self._measure_columns()
+        # In a batch, updates along the features' mean all add up and swamp the rest.
+        recentred = not batch_size and profile.examples >= MANY
+        perceptron = not isinstance(objective.loss, SmoothLoss | KinkedLoss)
+        self.reach = self._measure_columns() if not rate or (perceptron and recentred) else 1.0
         self.always = xp.concatenate([xp.flatnonzero(position.offsets), xp.full(1, d)])
 
     def _measure_columns(self) -> float:
