@@ -52,7 +52,7 @@ def test_candidates(machine, report, quick, groups, loss):
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 @pytest.mark.parametrize("K", [1000, 100_000])
 def test_label_features(machine, report, quick, K, loss):
-    """Three gradient steps, and the memory of the default solver's first steps."""
+    """Three gradient steps, and the memory of a short fit."""
     random, xp, n, K = np.random.default_rng(0), machine.xp, 2000, 1000 if quick else K
     features, y = random.standard_normal((K, 64), np.float32) / 8, random.integers(K, size=n)
     X = features[y] @ random.standard_normal((64, 128), np.float32)
@@ -71,14 +71,16 @@ def test_label_features(machine, report, quick, K, loss):
         assert xp.allclose(steps(), machine.put(trainer.coef_), atol=1e-4)
     row.race("plain arrays, ours", lambda: (machine.best(steps), ""))
 
-    def default_fit():
-        return Trainer(loss, max_iter=6, **options).fit(X, y)
+    solver = "auto" if loss == "softmax" else "sgd"  # for a hinge, "auto" holds n×K tables
+
+    def short_fit():
+        return Trainer(loss, solver=solver, max_iter=2, **options).fit(X, y)
 
     if machine.name == "gpu":
-        held = machine.working_bytes(default_fit)
+        held = machine.working_bytes(short_fit)
     else:
         tracemalloc.start()
-        default_fit()
+        short_fit()
         held = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    row.notes.append(f"the default solver holds {held / 2**20:.0f} MiB")
+    row.notes.append(f"solver {solver} holds {held / 2**20:.0f} MiB")
