@@ -17,6 +17,7 @@ from gpulin.solvers.proximal_point import ProximalPoint
 
 MOST_STORED_SCORES = 1 << 24
 MOST_LBFGS_STEPS = 80
+MOST_DIRECT_STEPS = 60
 
 
 def stores_scores(objective: Objective) -> bool:
@@ -45,6 +46,10 @@ class LbfgsThenNewton:
 def needs_float64(objective: Objective, tol: float) -> bool:
     """float32 scores lose their digits to features far from zero, and resolve F only so far."""
     profile = objective.profile
+    # A stiff squared hinge is decided by margins that it misses by less than float32 can tell.
+    jumps = isinstance(objective.loss, SmoothLoss) and objective.loss.curvature_jumps
+    if jumps and objective.row_curvature > 1e5 * (objective.l2 + objective.l1):
+        return True
     return tol < 1e-6 or profile.offset_ratio > 300 or profile.outlier_ratio > 1e4
 
 
@@ -62,7 +67,9 @@ class AutoSolver:
         theta = np.concatenate([objective.without_shift(theta.copy())[:count], theta[count:]])
         if objective.l1:
             return multipliers.minimise(objective, theta, tol, progress, self.ladder)
-        if not isinstance(objective.loss, KinkedLoss):
+        if isinstance(objective.loss, SmoothLoss):
+            if objective.loss.curvature_jumps and objective.l2:
+                return self._squared_hinge(objective, theta, tol, progress)
             return smooth.minimise(objective, theta, tol, progress, self._method)
         if objective.l2:
             return self.proximal_point.minimise(objective, theta, tol, progress)
@@ -76,6 +83,25 @@ class AutoSolver:
         if objective.profile.sparse or objective.loss.curvature_jumps:
             return Newton(self.ladder)
         return LbfgsThenNewton(objective, self.ladder)
+
+    def _squared_hinge(
+        self, objective: Objective, theta: Array, tol: float, progress: Progress
+    ) -> Stop:
+        """If Newton's steps keep being cut short by rows at the margin, come up from a small C."""
+        allowed = progress.max_iter
+        progress.max_iter = min(allowed, progress.iterations + MOST_DIRECT_STEPS)
+        stop = smooth.minimise(objective, theta, tol, progress, self._method)
+        progress.max_iter = allowed
+        if stop is not Stop.MAX_ITER or progress.exhausted:
+            return stop
+        C = 10 * objective.C * objective.l2 / objective.row_curvature
+        self.ladder.impatience = 30
+        while C < objective.C:
+            stage = Progress(MOST_DIRECT_STEPS)
+            smooth.minimise(replace(objective, C=C), theta, 1e-5, stage, self._method)
+            assert stage.best is not None
+            theta, C = stage.best[1], 10 * C
+        return smooth.minimise(objective, theta, tol, progress, self._method)
 
     def _unpenalised_hinge(
         self, objective: Objective, theta: Array, tol: float, progress: Progress

@@ -193,3 +193,10 @@ def test_a_path_by_folds_warns_at_its_edge():
         model = Trainer().fit_path(X, y, [1e-5, 1e-1])
     assert model.C_ == 1e-1
     assert model.path_.scores[1] == pytest.approx(cross_val_score(Trainer(C=0.1), X, y).mean())
+
+
+def test_a_stiff_squared_hinge_with_more_features_than_rows_is_a_hard_margin():
+    X, y = blobs(150, 600, 6, spread=0.06)
+    model = Trainer("ova_squared_hinge", C=1e4, max_iter=300).fit(np.float32(X), y)
+    hard_margin = Trainer("ova_hinge", C=1e4, tol=1e-6).fit(X, y).report_.objective
+    assert objective(model, X, y) == pytest.approx(hard_margin, rel=1e-4)
