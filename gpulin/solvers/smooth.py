@@ -17,7 +17,7 @@ from gpulin.solvers.progress import Progress, Stop
 
 EXACT_MARGIN = 3
 ROUGH_MARGIN = 15
-"""With these, fits of the tests' hard problems end at least four times nearer than `tol`."""
+"""With these, seeded problems with outliers, rare classes and clusters all ended within `tol`."""
 
 SEPARATED = 1e-5
 """A loss this far below one example's weight leaves no example near a boundary."""
