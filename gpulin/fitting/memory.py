@@ -8,13 +8,13 @@ import numpy as np
 
 from gpulin.fitting.formulation import Formulation
 from gpulin.fitting.options import Options, check_memory_limit
-from gpulin.losses import KinkedLoss, SmoothLoss
+from gpulin.losses import SmoothLoss
 from gpulin.objective.hessian import MOST_COPIED_ENTRIES
 from gpulin.preconditioners.base import MOST_ENTRIES
 from gpulin.preconditioners.pooled import MOST_FULL_RANK
 from gpulin.shards.budget import Budget, DoesNotFit
 from gpulin.shards.part import Extent
-from gpulin.solvers.auto import MOST_STORED_SCORES
+from gpulin.solvers.auto import keeps_tables
 from gpulin.solvers.lbfgs import pair_count
 
 Arguments = ParamSpec("Arguments")
@@ -51,8 +51,7 @@ def budget_for(options: Options, form: Formulation, extent: Extent, classes: int
         return Budget(limit, state, outputs=form.outputs)
 
     scores = extent.rows * form.scores_per_row
-    kinked = isinstance(form.loss, KinkedLoss)
-    stores = scores <= MOST_STORED_SCORES or kinked or options.l1_ratio > 0
+    stores = keeps_tables(form.loss, scores, options.l1_ratio)
     # Each kind of preconditioner: the entries of its matrices, and of a row in its sample.
     kinds = [(size * width, width), (0, 0)]
     if form.loss.coupled:

@@ -160,11 +160,10 @@ def _curved_examples(
 ) -> Revision:
     """Drop examples whose curvature is slight beside both the average and the penalty's."""
     targets = _curvature(shard, loss, W, b).targets
+    trace = sums_along(targets.table, 1)
     if loss.coupled:
         # Twice the mass outside the likeliest class is within a factor of two of the trace.
-        trace = sums_along(targets.table, 1) - targets.table.max(axis=1)
-    else:
-        trace = sums_along(targets.table, 1)
+        trace -= targets.table.max(axis=1)
     if targets.weights is not None:
         trace *= targets.weights
     slight = SLIGHT * np.minimum(trace.mean(), beside_ridge)

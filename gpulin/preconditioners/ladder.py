@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from gpulin.losses import Array
-from gpulin.objective.hessian import Hessian
+from gpulin.objective.hessian import Hessian, StoredHessian
 from gpulin.objective.objective import Objective
 from gpulin.preconditioners.base import Inverse, Preconditioner
 from gpulin.preconditioners.blocks import Blocks
@@ -74,7 +74,7 @@ class Ladder:
         budget *= self._distrust(hessian)
         return next((offer for offer in reversed(better) if offer.seconds <= budget), cheapest)
 
-    def prepare_for_solve(self, hessian: Hessian, product_seconds: float) -> None:
+    def prepare_for_solve(self, hessian: StoredHessian) -> None:
         """Hold the kind that is expected to solve one linear system soonest."""
         objective, distrust = hessian.objective, self._distrust(hessian)
 
@@ -82,7 +82,7 @@ class Ladder:
             iterations = (
                 2 if offer.exact else 1 + distrust * self.difficulty * self.shares[offer.kind]
             )
-            each = product_seconds + offer.kind.apply_seconds(hessian)
+            each = hessian.product_seconds + offer.kind.apply_seconds(hessian)
             # A rough one still serves after the curvature has changed a little.
             return offer.seconds / (1 if offer.exact else 3) + iterations * each
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulin.losses import Array, KinkedLoss, SmoothLoss
+from gpulin.losses import Array, KinkedLoss, Loss, SmoothLoss
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
@@ -20,10 +20,13 @@ MOST_LBFGS_STEPS = 80
 MOST_DIRECT_STEPS = 60
 
 
+def keeps_tables(loss: Loss, scores: int, l1: float) -> bool:
+    """Whether the method may keep an n×K table, for this many scores in all."""
+    return scores <= MOST_STORED_SCORES or isinstance(loss, KinkedLoss) or l1 > 0
+
+
 def stores_scores(objective: Objective) -> bool:
-    """Whether the method may keep an n×K table."""
-    small = objective.profile.scores <= MOST_STORED_SCORES
-    return small or isinstance(objective.loss, KinkedLoss) or objective.l1 > 0
+    return keeps_tables(objective.loss, objective.profile.scores, objective.l1)
 
 
 class LbfgsThenNewton:

@@ -64,7 +64,7 @@ class Newton:
         residual_limit: float = np.inf,
     ) -> Move:
         hessian = StoredHessian(objective, point.theta, point.gradient, point.value)
-        self.ladder.prepare_for_solve(hessian, hessian.product_seconds)
+        self.ladder.prepare_for_solve(hessian)
         forcing = 0.05 if thorough else 0.3
         step, products = conjugate_gradients(
             hessian, self.ladder.apply, point.gradient, forcing, residual_limit

@@ -67,8 +67,7 @@ def test_tables_are_budgeted_whenever_the_solver_keeps_them(monkeypatch, options
         return solve(problem, C, *args)
 
     monkeypatch.setattr(fit, "solve", compared)
-    for module in (auto, memory):
-        monkeypatch.setattr(module, "MOST_STORED_SCORES", most_scores)
+    monkeypatch.setattr(auto, "MOST_STORED_SCORES", most_scores)
     Trainer(backend="numpy", **options).fit(*blobs(30))
     assert agreed == [True]
 
