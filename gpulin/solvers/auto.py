@@ -71,7 +71,8 @@ class AutoSolver:
         if objective.l1:
             return multipliers.minimise(objective, theta, tol, progress, self.ladder)
         if isinstance(objective.loss, SmoothLoss):
-            if objective.loss.curvature_jumps and objective.l2:
+            stiff = objective.row_curvature > 10 * objective.l2 > 0
+            if objective.loss.curvature_jumps and stiff and stores_scores(objective):
                 return self._squared_hinge(objective, theta, tol, progress)
             return smooth.minimise(objective, theta, tol, progress, self._method)
         if objective.l2:
