@@ -1,35 +1,50 @@
 """Every kernel of a backend against float64 on the same inputs."""
 
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gpulin.backends.base import Backend
 from gpulin.backends.cuda.backend import CudaBackend
-from gpulin.losses import LOSSES, KinkedLoss, Loss, ProximalLoss, Targets
+from gpulin.backends.cuda.plan.job import Job, Method, Path
+from gpulin.backends.cuda.plan.paths import nearest_path
+from gpulin.backends.reference import (
+    BOUNDS,
+    STIFFNESS,
+    Problem,
+    adjoint_error,
+    off_the_kinks,
+    pass_error,
+    prediction_error,
+    random_problem,
+    row_error,
+    score_error,
+)
+from gpulin.losses import LOSSES, KinkedLoss, Loss, Targets
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
 from gpulin.losses.softmax import SoftLabelSoftmax
-
-BOUNDS = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 5e-3}
-"""On the relative error of the loss and of each gradient, by the type that X is stored in."""
+from gpulin.trainer import Trainer
 
 EVERY_LOSS: dict[str, Loss] = {
     type(loss).__name__: loss
     for loss in (
         *LOSSES.values(),
-        *(loss.proximal(0.7) for loss in LOSSES.values() if isinstance(loss, KinkedLoss)),
+        *(loss.proximal(STIFFNESS) for loss in LOSSES.values() if isinstance(loss, KinkedLoss)),
         SoftLabelSoftmax(),
         CoupledQuadratic(),
         SeparateQuadratic(),
     )
 }
+
+FMAS = Path(Method.CUBLAS, Method.CUBLAS)
+SHORT_CUBLAS = Path(Method.SHORT_CUBLAS, Method.SHORT_CUBLAS)
+TENSOR_ONE_READ = Path(Method.TENSOR_ONE_READ)
+FUSED = Path(Method.TENSOR_SLOPES)
+TENSOR_PRODUCTS = Path(Method.TENSOR_PRODUCT, Method.TENSOR_PRODUCT)
 
 
 @dataclass(frozen=True)
@@ -43,181 +58,108 @@ class CheckResult:
         return self.error <= self.bound  # false for NaN
 
 
-def relative_error(found: Any, expected: Any) -> float:
-    """In norm. NaN if anything found is NaN."""
-    difference = np.linalg.norm(np.asarray(found, np.float64) - expected)
-    return float(difference / max(np.linalg.norm(expected), np.finfo(np.float64).tiny))
+def uncentred(problem: Problem) -> Problem:
+    """Positive X, balanced classes and W near 0. The gradient is then a small difference of long
+    sums of like terms, which shows any bias in their rounding."""
+    (n, d), K, random = problem.X.shape, len(problem.W), np.random.default_rng(0)
+    X = random.random((n, d), np.float32).astype(problem.X.dtype)
+    W = (problem.W.astype(problem.dtype) / 100).astype(problem.W.dtype)
+    targets = Targets(random.permutation(n) % K)
+    return off_the_kinks(replace(problem, X=X, targets=targets, W=W, b=None))
 
 
-def dtype_named(name: str) -> np.dtype:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One pass, on the host."""
-
-    loss: Loss
-    X: Any
-    targets: Targets
-    W: np.ndarray
-    b: np.ndarray | None
-
-    def exact_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Scores, values and slopes in float64, without row weights."""
-        scores = self.X.astype(np.float64) @ self.W.astype(np.float64).T
-        scores += 0 if self.b is None else self.b
-        slopes = scores.copy()
-        targets = self.targets.converted(lambda array: array.astype(np.float64))
-        return scores, self.loss.evaluate(slopes, targets), slopes
-
-    def exact(self) -> tuple[float, np.ndarray, np.ndarray]:
-        _, values, slopes = self.exact_rows()
-        weights = np.ones(len(values)) if self.targets.weights is None else self.targets.weights
-        slopes *= weights[:, None]
-        return values @ weights, (self.X.astype(np.float64).T @ slopes).T, slopes.sum(axis=0)
-
-    def targets_on(self, backend: Backend) -> Targets:
-        return replace(self.targets.converted(backend.put), y=backend.put(self.targets.y))
-
-    def solve(self, backend: Backend, X: Any = None) -> list[np.ndarray]:
-        """The backend's value, dW and db. `X` may be the same rows in another layout."""
-        matrix = backend.matrix(self.X if X is None else X)
-        b = None if self.b is None else backend.put(self.b)
-        found = matrix.loss_and_grad(self.loss, self.targets_on(backend), backend.put(self.W), b)
-        return [backend.get(part) for part in found]
-
-    def error(self, found: list[np.ndarray]) -> float:
-        return float(np.max([*map(relative_error, found, self.exact())]))
+def along_class_means(problem: Problem) -> Problem:
+    """Each row of W along its class's mean, so that all the terms of a true score add up."""
+    (n, d), K, random = problem.X.shape, len(problem.W), np.random.default_rng(0)
+    means, y = random.standard_normal((K, d)), np.arange(n) % K
+    X = (means[y] + random.standard_normal((n, d))).astype(problem.X.dtype)
+    W = (means * (8 / d)).astype(problem.W.dtype)
+    return off_the_kinks(replace(problem, X=X, targets=Targets(y), W=W, b=None))
 
 
-def random_problem(
-    loss: Loss, n: int, d: int, K: int, stored: str = "float32", density: float = 1.0, seed: int = 0
-) -> Problem:
-    """With row weights, a bias, and the table or the costs that this loss reads.
-
-    Rows that rounding could carry across a kink get weight 0, since either slope is right there.
-    """
-    rng = np.random.default_rng(seed)
-    dtype = np.float64 if stored == "float64" else np.float32
-    X = rng.standard_normal((n, d)).astype(dtype_named(stored))
-    if density < 1:
-        # The first feature is in every row, as a frequent word would be.
-        X = scipy.sparse.csr_array(X * (rng.random((n, d)) < np.r_[1, np.full(d - 1, density)]))
-    y = rng.integers(K if loss.coupled else max(K, 2), size=n)
-    y[-1] = max(y.max(), K - 1)
-    table = cost = None
-    if isinstance(loss, ProximalLoss | SoftLabelSoftmax | CoupledQuadratic | SeparateQuadratic):
-        table = rng.dirichlet(np.ones(K), size=n)
-    if isinstance(loss, KinkedLoss | ProximalLoss) and loss.coupled and K <= 2048:
-        cost = rng.uniform(0.5, 2, (K, K)) * (1 - np.eye(K))
-    targets = Targets(y, rng.uniform(0.5, 2, n), table, cost).converted(lambda a: a.astype(dtype))
-    W = rng.standard_normal((K, d)) / np.sqrt(d * density)
-    problem = Problem(loss, X, targets, W.astype(dtype), rng.standard_normal(K).astype(dtype))
-
-    slopes, nudge = problem.exact_rows()[2], 1e-4 * rng.choice([-1, 1], (4, K))
-    for step in (*nudge, *-nudge) if table is None else ():
-        moved = replace(problem, b=problem.b + step).exact_rows()[2]
-        targets.weights[np.abs(moved - slopes).max(axis=1) > 0.5] = 0  # type: ignore[index]
-    return problem
-
-
-@contextmanager
-def tensor_cores(wanted: bool) -> Iterator[None]:
-    """Set GPULIN_TENSOR_CORES for a while."""
-    previous = os.environ.get("GPULIN_TENSOR_CORES")
-    os.environ["GPULIN_TENSOR_CORES"] = str(int(wanted))
-    try:
-        yield
-    finally:
-        del os.environ["GPULIN_TENSOR_CORES"]
-        if previous is not None:
-            os.environ["GPULIN_TENSOR_CORES"] = previous
-
-
-def _pass_error(backend: Backend, problem: Problem) -> float:
-    """A second pass must give the same bits."""
-    found = problem.solve(backend)
-    repeated = all(map(np.array_equal, found, problem.solve(backend)))
-    return problem.error(found) if repeated else np.inf
-
-
-def _row_error(backend: Backend, problem: Problem) -> float:
-    scores = problem.exact_rows()[0].astype(problem.W.dtype)
-    slopes = scores.astype(np.float64)
-    values = problem.loss.evaluate(slopes, problem.targets.converted(lambda a: a.astype(float)))
-    S = backend.put(scores)
-    found = backend.row_loss(problem.loss, S, problem.targets_on(backend), S), S
-    return float(np.max([*map(relative_error, map(backend.get, found), (values, slopes))]))
-
-
-def _prediction_error(backend: Backend, problem: Problem) -> float:
-    """How far the scores of the chosen classes fall short of the best."""
-    scores = problem.exact_rows()[0]
-    chosen = backend.matrix(problem.X).predict(backend.put(problem.W), backend.put(problem.b))
-    return relative_error(scores[np.arange(len(scores)), backend.get(chosen)], scores.max(axis=1))
-
-
-def _adjoint_error(backend: Backend, problem: Problem) -> float:
-    slopes = problem.exact_rows()[2].astype(problem.W.dtype)
-    found = backend.matrix(problem.X).adjoint(backend.put(slopes))
-    return relative_error(backend.get(found), (problem.X.astype(np.float64).T @ slopes).T)
+def at_the_minimum(problem: Problem) -> Problem:
+    """The weights of a softmax fit to positive X, where the rows' terms cancel."""
+    problem = uncentred(problem)
+    X, y = problem.X.astype(np.float64), problem.targets.y
+    X += 0.3 * np.random.default_rng(1).random((len(problem.W), X.shape[1]))[y]
+    fitted, X = Trainer(backend="numpy").fit(X, y), X.astype(problem.X.dtype)
+    W, b = fitted.coef_.astype(problem.W.dtype), fitted.intercept_.astype(problem.dtype)
+    return off_the_kinks(replace(problem, X=X, targets=Targets(y), W=W, b=b))
 
 
 @dataclass(frozen=True)
 class Check:
     regime: str
-    measure: Callable[[Backend, Problem], float]
+    measure: Callable[[Backend, Problem, Any], float]
     shape: tuple[int, int, int]  # n, d, K
     loss: str = "Softmax"
     stored: str = "float32"
+    weights: str | None = None  # W's type, if it is X's own
     density: float = 1.0
-    tensor_cores: bool = False
-
-    @property
-    def name(self) -> str:
-        return "{}: {}, {}, {}×{}, K={}".format(self.regime, self.loss, self.stored, *self.shape)
+    data: Callable[[Problem], Problem] | None = None
+    wanted: Path | None = None  # on a card: the path, or as near to it as the card allows
 
     def run(self, backend: Backend) -> CheckResult:
-        problem = random_problem(EVERY_LOSS[self.loss], *self.shape, self.stored, self.density)
-        with tensor_cores(self.tensor_cores):
-            return CheckResult(self.name, self.measure(backend, problem), BOUNDS[self.stored])
+        loss, types = EVERY_LOSS[self.loss], self.stored + " with W" * bool(self.weights)
+        problem = random_problem(loss, *self.shape, self.stored, self.density, weights=self.weights)
+        problem = self.data(problem) if self.data else problem
+        name = "{}: {}, {}, {}×{}, K={}".format(self.regime, self.loss, types, *self.shape)
+        taken: list[Path] = []
+        if isinstance(backend, CudaBackend):
+            limits = backend.device.limits
+
+            def untried(job: Job) -> Path:  # a faulty kernel must fail here, not give way
+                taken.append(nearest_path(limits, job, self.wanted))
+                return taken[-1]
+
+            backend = CudaBackend(backend.device, untried)
+        try:
+            error = self.measure(backend, problem, problem.X)
+        except Exception as failure:
+            error, name = np.nan, f"{name} ({type(failure).__name__}: {failure})"
+        return CheckResult(f"{name}, by {taken[0]}" if taken else name, error, problem.bound)
 
 
 def checks(backend: Backend) -> Iterator[Check]:
-    """Each shape stands for one path through the CUDA backend, on every card."""
     types = [name for name in BOUNDS if name != "bfloat16" or find_spec("ml_dtypes")]
+    whole_pass = partial(Check, measure=pass_error)
     for loss in EVERY_LOSS:
-        yield Check("narrow rows", _pass_error, (301, 21, 7), loss)
-        yield Check("chunks", _pass_error, (301, 21, 50), loss, "float64")
-        yield Check("scores alone", _row_error, (33, 2, 333), loss)
+        yield whole_pass("narrow rows", shape=(301, 21, 7), loss=loss)
+        yield whole_pass("chunks", shape=(301, 21, 50), loss=loss, stored="float64")
+        yield Check("scores alone", row_error, (33, 2, 333), loss)
     for stored in types:
-        yield Check("few classes", _pass_error, (203, 785, 5), stored=stored)
-        yield Check("chunks", _pass_error, (301, 104, 61), stored=stored)
-        yield Check("many classes", _pass_error, (1030, 21, 1025), stored=stored)
-        yield Check("prediction", _prediction_error, (301, 21, 50), stored=stored)
-        yield Check("adjoint", _adjoint_error, (301, 21, 50), stored=stored)
-    for K in (10, 601, 4001, 70001):
-        yield Check("scores alone", _row_error, (7, 2, K))
-        yield Check("prediction", _prediction_error, (7, 2, K))
+        yield whole_pass("few classes", shape=(203, 785, 5), stored=stored)
+        yield whole_pass("many classes", shape=(1030, 21, 1025), stored=stored)
+        yield Check("prediction", prediction_error, (301, 21, 50), stored=stored)
+        yield Check("scores", score_error, (301, 21, 50), stored=stored)
+        yield Check("adjoint", adjoint_error, (301, 21, 50), stored=stored)
+        yield whole_pass("violators", shape=(700, 136, 600), loss="Hinge", stored=stored)
+    for K in (10, 4000, 70001):
+        yield Check("scores alone", row_error, (7, 2, K))
+        yield Check("prediction", prediction_error, (7, 2, K), wanted=FMAS)
     for stored in ("float32", "float64"):
         for K in (3, 16):
-            yield Check("sparse", _pass_error, (1001, 300, K), stored=stored, density=0.02)
-    if isinstance(backend, CudaBackend):
-        yield Check("violators gathered", _pass_error, (5000, 768, 600), "Hinge")
-        opt_in = partial(Check, "GPULIN_TENSOR_CORES=1", _pass_error, tensor_cores=True)
-        yield opt_in((70, 400, 401))
-        filling = 256 * backend.device.limits.multiprocessors + 3
-        yield from (opt_in((filling, d, 100)) for d in (260, 261))
-        for loss in EVERY_LOSS:
-            yield opt_in((35, 64, 33), loss)
-        for stored in types[1:]:
-            yield opt_in((70, 100, 100), stored=stored)
-            yield opt_in((70, 1024 if stored == "bfloat16" else 264, 32), stored=stored)
+            yield whole_pass("sparse", shape=(1001, 300, K), stored=stored, density=0.02)
+
+    on_card = isinstance(backend, CudaBackend)
+    for stored in types[1:]:
+        own = None if stored == "float32" else stored
+        products = SHORT_CUBLAS if own else TENSOR_PRODUCTS
+        same = partial(whole_pass, stored=stored, weights=own)
+        for wanted in (TENSOR_ONE_READ, FUSED, products) if on_card else (None,):
+            yield same("uncentred", shape=(3840, 64, 32), data=uncentred, wanted=wanted)
+            yield same("at a minimum", shape=(640, 64, 32), data=at_the_minimum, wanted=wanted)
+        yield same("fitted", shape=(24, 4096, 200), data=along_class_means, wanted=FUSED)
+        yield same("fitted", shape=(24, 4096, 300), data=along_class_means, wanted=products)
+        if own:
+            yield same("few classes", shape=(70, 1024, 32))
+            yield whole_pass("few classes", shape=(70, 768, 32), stored=stored)
+            yield whole_pass("100 classes", shape=(301, 768, 100), stored=stored)
+        for loss in ("Softmax", "Hinge"):
+            yield same("100 classes", shape=(301, 768, 100), loss=loss)
+    for loss in EVERY_LOSS if on_card else ():
+        for wanted in (TENSOR_ONE_READ, FUSED):
+            yield whole_pass("tensor cores", shape=(35, 64, 33), loss=loss, wanted=wanted)
 
 
 def run_checks(backend: Backend) -> Iterator[CheckResult]:

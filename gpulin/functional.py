@@ -8,7 +8,7 @@ import numpy as np
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
 from gpulin.backends.select import running
-from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device
+from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float
 from gpulin.data.features import check_features, on_host, require_finite
 from gpulin.data.labels import check_cost, check_weights, numbers
 from gpulin.losses import Array, Loss, Targets, loss_named
@@ -27,13 +27,15 @@ def loss_and_grad(
     """The weighted sum of losses at scores XWᵀ + b, without penalty, and its gradients dW and db.
 
     y holds indices 0..K-1 and W is K×d. The arithmetic is float64 for float64 X and wide integers,
-    and float32 otherwise.
+    and float32 otherwise. A W of X's own 16-bit type is used as it is, which is the quickest.
     """
     row_loss, X = loss_named(loss), check_features(X)
     with running(X, NUMPY) as backend, np.errstate(all="ignore"):
         matrix = backend.matrix(X)
         (n, d), dtype = matrix.shape, arithmetic_dtype(matrix.dtype)
-        W = _placed(backend, W, dtype)
+        W = _placed(backend, W)
+        if not (is_short_float(W.dtype) and W.dtype == matrix.dtype):
+            W = W.astype(dtype, copy=False)
         if W.ndim != 2 or W.shape[1] != d:
             raise ValueError(f"W must be K×{d} for X's {d} features, but its shape is {W.shape}")
         b = None if b is None else _vector(backend, b, "b", len(W), dtype)
@@ -48,7 +50,7 @@ def loss_and_grad(
         if not np.isfinite(float(value)) or (backend is NUMPY and not np.isfinite(dW).all()):
             _check_labels(row_loss, backend.get(targets.y), len(W))
             check_weights(targets.weights, n)
-            numbers(W, "W"), numbers(0 if b is None else b, "b")
+            numbers(W.astype(dtype), "W"), numbers(0 if b is None else b, "b")
             require_finite(backend, matrix)
             raise ValueError(f"X and W are so large that the loss overflows {dtype}")
         return backend.like(value, X), backend.like(dW, X), backend.like(db, X)

@@ -10,13 +10,15 @@ struct FeatureSlice {
     static constexpr int V = (D + THREADS - 1) / THREADS, PACKET = 16 / sizeof(T);
     T weights[K][V], gradient[K][V];
 
-    __device__ FeatureSlice(const T* W, Size class_stride, Size feature_stride, int first) {
+    template <class Weight>
+    __device__ FeatureSlice(const Weight* W, Size class_stride, Size feature_stride, int first) {
 #pragma unroll
         for (int k = 0; k < K; ++k)
 #pragma unroll
             for (int j = 0; j < V; ++j) {
                 const int feature = first + j * THREADS;
-                weights[k][j] = feature < D ? W[k * class_stride + feature * feature_stride] : T(0);
+                const Weight* weight = W + k * class_stride + feature * feature_stride;
+                weights[k][j] = feature < D ? widen(*weight) : T(0);
                 gradient[k][j] = 0;
             }
     }

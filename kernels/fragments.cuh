@@ -1,84 +1,93 @@
-// Tensor-core products of a 16×16 block of X with a 16×8 block of floats (weights or slopes), with
-// each operand split into a high and a low part wherever one part would round it.
+// Tensor-core products of a 16×16 block of X with a 16×8 block of weights or slopes (sm_80).
 //
-// With g = lane / 4 and t = lane % 4, a lane's four floats are at inner indices 2t, 2t + 1, 2t + 8
-// and 2t + 9 of column g. `pack` turns them into the four words that `multiply` takes.
+// Where one 16-bit value would round an operand, it is a sum of bfloat16 parts, which have float's
+// range and so need no scaling. Products of parts that are too small to matter are left out: so
+// float32 takes 6 products, and is as exact as FMAs are.
+//
+// A tensor core aligns a sum's terms to the largest, and cuts each towards zero. That bias grows
+// with the length of a sum, so callers multiply into zeroed registers and add those up themselves.
+// The products of two bfloat16 have 16 bits and are seldom cut at all; those of TF32 have 22.
 #pragma once
 #include "numbers.cuh"
 
-using Words = Packet<unsigned, 4>;
+// With g = lane / 4 and t = lane % 4, each part's words hold inner indices 2t and 2t + 1, then
+// 2t + 8 and 2t + 9, of column g.
+template <int PARTS>
+struct Factor {
+    unsigned front[PARTS], back[PARTS];
 
-// float32 and float16 X, through TF32, which has float's range and so needs no scaling. Three
-// products (two for float16, which TF32 holds exactly) leave an error near 2⁻²².
-template <class Stored>
+    static __device__ Factor of(float a, float b, float c, float d) {
+        const auto first = split_pair<PARTS>(a, b), second = split_pair<PARTS>(c, d);
+        Factor factor;
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+            factor.front[part] = first.at[part];
+            factor.back[part] = second.at[part];
+        }
+        return factor;
+    }
+
+    // 16-bit values are their own one part.
+    template <class Short>
+    static __device__ Factor of(Short a, Short b, Short c, Short d) {
+        return {{a.bits | (unsigned)b.bits << 16}, {c.bits | (unsigned)d.bits << 16}};
+    }
+};
+
+// A block of X, exactly, as parts of the type Short.
+template <class Stored, class Short = BFloat>
 struct Fragment {
-    static constexpr bool SPLIT = same_type<Stored, float>;
-    unsigned high[2][4], low[2][4];
+    static constexpr int PARTS = same_type<Stored, Short> ? 1 : sizeof(Stored) == 2 ? 2 : 3;
+    unsigned words[PARTS][4];
 
-    // The order of an inner index is free, so mma's t and t + 4 are read as 2t and 2t + 1.
+    __device__ void split(int word, float first, float second) {
+        const auto parts = split_pair<PARTS>(first, second);
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) words[part][word] = parts.at[part];
+    }
+
+    // From shared memory, where the inner index runs along a row, or if TRANSPOSED down a column.
     template <bool TRANSPOSED>
     __device__ void load(const Stored* block, int pitch, int lane) {
+        if constexpr (sizeof(Stored) == 2) {
+            const int outer = lane & 8, inner = (lane & 16) / 2;  // where this lane's 8×8 starts
+            const int row = lane % 8 + (TRANSPOSED ? inner : outer);
+            load_matrices<TRANSPOSED>(words[0], block + row * pitch + (TRANSPOSED ? outer : inner));
+        }
+        if constexpr (PARTS > 1)
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-#pragma unroll
-            for (int lower = 0; lower < 2; ++lower) {
-                const int outer = lane / 4 + 8 * lower, inner = lane % 4 * 2 + 8 * half;
-                Packet<Stored, 2> pair;
-                if constexpr (TRANSPOSED)
-                    pair = {{block[inner * pitch + outer], block[(inner + 1) * pitch + outer]}};
-                else
-                    pair = *(const Packet<Stored, 2>*)(block + outer * pitch + inner);
-#pragma unroll
-                for (int c = 0; c < 2; ++c) {
-                    const float x = widen(pair.at[c]);
-                    const int word = lower + 2 * c;
-                    if constexpr (SPLIT) split_tf32(x, high[half][word], low[half][word]);
-                    else high[half][word] = __float_as_uint(x);
+            for (int word = 0; word < 4; ++word) {
+                const int outer = lane / 4 + word % 2 * 8, inner = lane % 4 * 2 + word / 2 * 8;
+                if constexpr (sizeof(Stored) == 2) {
+                    const unsigned pair = words[0][word];
+                    split(word, half_to_float(pair & 0xffff), half_to_float(pair >> 16));
+                } else if constexpr (TRANSPOSED) {
+                    split(word, block[inner * pitch + outer], block[(inner + 1) * pitch + outer]);
+                } else {
+                    const auto pair = *(const Packet<float, 2>*)(block + outer * pitch + inner);
+                    split(word, pair.at[0], pair.at[1]);
                 }
             }
     }
 
-    static __device__ Words pack(float a, float b, float c, float d) {
-        return {{__float_as_uint(a), __float_as_uint(b), __float_as_uint(c), __float_as_uint(d)}};
-    }
-
-    __device__ void multiply(float (&sums)[4], Words words) const {
+    // The smallest products go first, while the sum is small enough to keep their digits.
+    template <int OTHER_PARTS>
+    __device__ void multiply(float (&sums)[4], const Factor<OTHER_PARTS>& other) const {
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            unsigned high0, low0, high1, low1;
-            split_tf32(__uint_as_float(words.at[2 * half]), high0, low0);
-            split_tf32(__uint_as_float(words.at[2 * half + 1]), high1, low1);
-            if constexpr (SPLIT) mma_tf32(sums, low[half], high0, high1);
-            mma_tf32(sums, high[half], low0, low1);
-            mma_tf32(sums, high[half], high0, high1);
-        }
+        for (int order = (PARTS > OTHER_PARTS ? PARTS : OTHER_PARTS) - 1; order >= 0; --order)
+#pragma unroll
+            for (int part = 0; part < PARTS; ++part) {
+                const int j = order - part;
+                if (j < 0 || j >= OTHER_PARTS) continue;
+                if constexpr (same_type<Short, Half>)
+                    mma_half(sums, words[part], other.front[j], other.back[j]);
+                else
+                    mma_bfloat(sums, words[part], other.front[j], other.back[j]);
+            }
     }
 };
 
-// bfloat16 X as it is. Two products keep 16 bits of the other operand.
-template <>
-struct Fragment<BFloat> {
-    unsigned words[4];
-
-    template <bool TRANSPOSED>
-    __device__ void load(const BFloat* block, int pitch, int lane) {
-        const int outer = lane & 8, inner = (lane & 16) / 2;  // where this lane's 8×8 matrix starts
-        const int row = lane % 8 + (TRANSPOSED ? inner : outer);
-        load_matrices<TRANSPOSED>(words, block + row * pitch + (TRANSPOSED ? outer : inner));
-    }
-
-    static __device__ unsigned remainders(unsigned high, float first, float second) {
-        return pack_bfloats(first - __uint_as_float(high << 16),
-                            second - __uint_as_float(high & 0xffff0000u));
-    }
-
-    static __device__ Words pack(float a, float b, float c, float d) {
-        const unsigned front = pack_bfloats(a, b), back = pack_bfloats(c, d);
-        return {{front, back, remainders(front, a, b), remainders(back, c, d)}};
-    }
-
-    __device__ void multiply(float (&sums)[4], Words other) const {
-        mma_bfloat(sums, words, other.at[2], other.at[3]);
-        mma_bfloat(sums, words, other.at[0], other.at[1]);
-    }
-};
+__device__ inline void add_block(float (&sums)[4], const float (&terms)[4]) {
+#pragma unroll
+    for (int e = 0; e < 4; ++e) sums[e] += terms[e];
+}

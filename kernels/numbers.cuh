@@ -16,7 +16,7 @@ template <class A> constexpr bool same_type<A, A> = true;
 
 // COUNT adjacent values that move in one instruction.
 template <class T, int COUNT>
-struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Packet {
+struct alignas(sizeof(T) * (COUNT & -COUNT) < 16 ? sizeof(T) * (COUNT & -COUNT) : 16) Packet {
     T at[COUNT];
 };
 
@@ -36,20 +36,44 @@ __device__ inline Short narrow(float x) {
     }
 }
 
-// Up or down, with odds that make the mean exact. Rounding to nearest errs the same way on every
-// like slope, such as a flat softmax's 1/K, and that error grows with n where the gradient grows
-// with √n. The odds come from the position alone, so the bits are the same every time.
+// What `dithered` adds to a row. It comes from the row's number alone, so the bits are the same
+// every time. A few rows have nothing to average over, so the first ones round to nearest.
+__device__ inline unsigned dither_of(Size row) {
+    return row < 32 ? 1u << 31 : (unsigned)row * 0x9e3779b9u;
+}
+
+// x with Short's precision: up or down, with odds that make the mean exact. Rounding to nearest
+// errs the same way on every like slope, such as a flat softmax's 1/K, and that error grows with n
+// where the gradient grows with √n. A NaN may come out as 0; its row's loss still shows it.
 template <class Short>
-__device__ inline Short dither(float x, Size row, Size column) {
+__device__ inline float dithered(float x, unsigned dither) {
     constexpr int DROPPED = same_type<Short, Half> ? 13 : 16;
-    const unsigned noise = (unsigned)row * 0x9e3779b9u + (unsigned)column * 0x6a09e667u;
-    const unsigned bits = (__float_as_uint(x) + (noise >> (32 - DROPPED))) >> DROPPED;
-    if (x != x) return narrow<Short>(x);
-    if constexpr (same_type<Short, Half>) return narrow<Half>(__uint_as_float(bits << DROPPED));
-    else return {(unsigned short)bits};
+    return __uint_as_float((__float_as_uint(x) + (dither >> (32 - DROPPED))) >> DROPPED << DROPPED);
+}
+
+// Two floats, cut to bfloat16, in a word with `first` in its low half.
+__device__ inline unsigned upper_halves(float first, float second) {
+    return __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632);
+}
+
+// Two floats as sums of bfloat16 parts, the largest part first. Needs sm_80. Three parts are exact,
+// and there the first is cut and not rounded, since the largest floats would round to infinity.
+template <int PARTS>
+__device__ inline Packet<unsigned, PARTS> split_pair(float first, float second) {
+    Packet<unsigned, PARTS> words;
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+        const bool cuts = PARTS == 3 && part == 0;
+        const unsigned word = cuts ? upper_halves(first, second) : pack_bfloats(first, second);
+        words.at[part] = word;
+        first -= __uint_as_float(word << 16);
+        second -= __uint_as_float(word & 0xffff0000u);
+    }
+    return words;
 }
 
 template <class T> __device__ inline T infinity() { return T(__uint_as_float(0x7f800000u)); }
+template <class T> __device__ inline T lowest() { return T(sizeof(T) == 4 ? -3.4e38 : -1.7e308); }
 template <class T> __device__ inline T not_a_number() { return T(__uint_as_float(0x7fc00000u)); }
 
 template <class T> __device__ inline T smaller(T a, T b) { return b < a ? b : a; }
@@ -75,6 +99,14 @@ struct RunningSum {
         total = next;
     }
 };
+
+// Stores a partial sum, or adds it to the earlier one. No other thread touches `sum`, so the atomic
+// does not make the order uncertain; it is here because, unlike a load, it does not wait.
+template <class T>
+__device__ inline void deposit(T* sum, T term, bool adds) {
+    if (adds) atomicAdd(sum, term);
+    else *sum = term;
+}
 
 // The power of two that brings `largest` into [2¹³, 2¹⁴), near the top of float16's range.
 // It stays within 2^±60, so that the product of two scales is still a float.

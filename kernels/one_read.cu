@@ -16,11 +16,11 @@
 #include "passes.cuh"
 #include "spans.cuh"
 
-template <class Loss, class Stored, class T, int K, int D, int LANES, int WARPS, int ROWS, int ROOM,
-          int STAGES, int BLOCKS>
+template <class Loss, class Stored, class Weight, class T, int K, int D, int LANES, int WARPS,
+          int ROWS, int ROOM, int STAGES, int BLOCKS>
 __global__ void __launch_bounds__(WARPS > 1 ? 32 * WARPS : 128, BLOCKS)
-one_read(const Stored* X, Size n, const T* W, Size class_stride, Size feature_stride, const T* b,
-         Targets<T> targets, Size flush_every, T* gradients, double* values) {
+one_read(const Stored* X, Size n, const Weight* W, Size class_stride, Size feature_stride,
+         const T* b, Targets<T> targets, Size flush_every, T* gradients, double* values) {
     static_assert(WARPS == 1 || LANES == 32, "a team of several warps has all their lanes");
     static_assert(STAGES >= 3, "the groups in use, next in use and on their way need a room each");
     constexpr int BLOCK_WARPS = WARPS > 1 ? WARPS : 4, THREADS = 32 * BLOCK_WARPS;
@@ -88,7 +88,7 @@ one_read(const Stored* X, Size n, const T* W, Size class_stride, Size feature_st
             else __syncwarp();
             fetch(first + (STAGES - 1) * leap, (stage ? stage : STAGES) - 1);
 
-            RegisterRow<T, K, SHARE, ROWS> row(part);
+            RegisterRow<T, WarpTeam<SHARE, ROWS>, SLOTS> row(part, K);
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
                 const int k = part + j * SHARE;
@@ -101,7 +101,7 @@ one_read(const Stored* X, Size n, const T* W, Size class_stride, Size feature_st
                         row.slots[j] += partial_scores[(WARPS > 1 ? w : warp) * WARP_SCORES + k];
                 }
             }
-            value += pass_row<Loss>(row, targets, label, first + own, leap, n);
+            value += pass_row<Loss, K>(row, targets, label, first + own, leap, n);
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
                 bias_gradient[j] += row.slots[j];

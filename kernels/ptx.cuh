@@ -61,15 +61,19 @@ __device__ inline unsigned short float_to_half(float value) {
     return bits;
 }
 
-// x rounded to TF32's 19 bits, and the rest. Volatile, or the parts of the weights would be
-// lifted out of the loop and take twice the registers.
-__device__ inline void split_tf32(float x, unsigned& high, unsigned& low) {
-    asm volatile("{ .reg .b32 top; add.u32 top, %2, 0x1000; and.b32 top, top, 0xffffe000; "
-                 "sub.f32 %1, %2, top; mov.b32 %0, top; }"
-                 : "=r"(high), "=r"(low) : "r"(__float_as_uint(x)));
-}
-
 // The rest need sm_80. Below, g = lane / 4 and t = lane % 4.
+
+// As `copy_async`, or if the source does not exist, zeros.
+template <int BYTES>
+__device__ inline void copy_async_or_zeros(void* to, const void* from, bool exists) {
+    if constexpr (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                     :: "r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                     :: "r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(exists ? BYTES : 0)
+                     : "memory");
+}
 
 // Two bfloat16 in a word, `first` in its low half.
 __device__ inline unsigned pack_bfloats(float first, float second) {
@@ -102,10 +106,9 @@ __device__ inline void mma_bfloat(float (&c)[4], const unsigned (&a)[4], unsigne
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// C (16×8) += A (16×8) B (8×8), from the top 19 bits of each float. c is as above; a is (g, t),
-// (g + 8, t), (g, t + 4), (g + 8, t + 4); b is (t, g), (t + 4, g).
-__device__ inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+// The same in float16.
+__device__ inline void mma_half(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));

@@ -1,10 +1,13 @@
 // What a loss sees: one row of scores, wherever a kernel keeps it, and that row's targets.
 //
 // A row offers
-//   read(f)    calls f(k, score) for each of this thread's classes, any number of times;
-//   at(k)      the score of class k, to the whole team;
-//   write(f)   takes f(k, score) as the slope of each class: exactly once, after the last read;
-//   team       for reductions.
+//   read(f)          calls f(k, score) for this thread's classes in rising order, at any time;
+//   at(k)            the score of class k, to the whole team;
+//   write(f, scale)  takes scale·f(k, score) as each class's slope: once, after the last read;
+//   amend(k, slope)  afterwards, replaces a slope that was written as 0. It spares `write` a test;
+//   team             for reductions.
+// Each thread counts classes from its own first one, and its `Example` does too. So in unrolled
+// code k is a constant, and `k == label` or `table[k]` is one instruction.
 #pragma once
 #include "teams.cuh"
 
@@ -17,6 +20,7 @@ struct Targets {
     const T* cost;
     Size label_bytes;
     Size cost_by_row;
+    Size centring;  // see `Dither`
     double parameter;
 };
 
@@ -34,46 +38,64 @@ struct Label {
         }
         if (targets.weights) weight = targets.weights[row];
     }
+
+    // That of the lane whose number differs from this one's in the bits of `distance`.
+    __device__ Label of_lane(int distance) const {
+        Label other = *this;
+        other.low = __shfl_xor_sync(WHOLE_WARP, low, distance);
+        other.high = __shfl_xor_sync(WHOLE_WARP, high, distance);
+        other.weight = __shfl_xor_sync(WHOLE_WARP, weight, distance);
+        return other;
+    }
 };
+
+// A loss with target margins. As a type, it costs the loss without them no branch.
+template <class Loss> struct WithCosts : Loss {};
+template <class Loss> constexpr bool has_costs = false;
+template <class Loss> constexpr bool has_costs<WithCosts<Loss>> = true;
 
 template <class T>
 struct Example {
     int classes;
-    int label;  // always in range
+    int label;  // always one of the classes
     T weight;   // NaN if the label or the weight was not valid
     T parameter;
     const T* table;
     const T* cost;
+    bool costs;  // known when compiling
 
-    __device__ T margin(int k) const { return cost ? cost[k] : T(1); }
+    __device__ T margin(int k) const { return costs ? cost[k] : T(1); }
 };
 
+// For a thread whose classes start at `first`.
 template <class Loss, class T>
 __device__ inline Example<T> example_of(const Targets<T>& targets, Size row, Label<T> given,
-                                        int classes) {
+                                        int classes, int first) {
     const unsigned labels = Loss::coupled ? classes : larger(classes, 2);
     const bool in_range = given.high == 0 && (unsigned)given.low < labels;
     const bool valid = in_range && given.weight >= 0 && given.weight < infinity<T>();
     const int label = in_range ? given.low : 0;
     return {classes,
-            label,
+            label - first,
             valid ? given.weight : not_a_number<T>(),
             T(targets.parameter),
-            targets.table ? targets.table + row * classes : nullptr,
-            targets.cost ? targets.cost + (targets.cost_by_row ? row : label) * classes : nullptr};
+            targets.table + row * classes + first,
+            targets.cost + (targets.cost_by_row ? row : label) * classes + first,
+            has_costs<Loss>};
 }
 
-// What every row does as its slopes are written: weigh them, and notice a score that is not finite.
-template <class T>
-struct Weighing {
+// What every kind of row has. One that CHOOSES keeps no slopes, only the class of positive slope.
+template <class T, class Team, bool CHOOSING>
+struct RowState {
     using Real = T;
+    static constexpr bool CHOOSES = CHOOSING;
+    Team team;
+    int first = 0;  // this thread's first class
     T weight;
-    T poison = 0;  // 0·score is NaN for NaN and ±∞, else 0
+    int chosen = -1;
+    mutable T poison = 0;  // 0·score is NaN for NaN and ±∞, else 0
 
-    __device__ T weighed(T slope, T score) {
-        poison = fma(score, T(0), poison);
-        return slope * weight;
-    }
+    __device__ void inspect(T score) const { poison = fma(score, T(0), poison); }
 };
 
 template <class Row, class F, class T = typename Row::Real>
@@ -90,18 +112,75 @@ __device__ inline T row_max(const Row& row, F term) {
     return team_max(row.team, top);
 }
 
-// The first class whose term is `value`.
-template <class Row, class F, class T>
-__device__ inline int row_find(const Row& row, F term, T value) {
-    int first = 0x7fffffff;
-    row.read([&](int k, T s) { first = term(k, s) == value ? smaller(first, k) : first; });
-    return team_min(row.team, first);
+template <class T>
+struct Best {
+    T term;
+    int k;
+};
+
+// The largest term and the first class that has it, in one sweep.
+template <class Row, class F, class T = typename Row::Real>
+__device__ inline Best<T> row_best(const Row& row, F term) {
+    Best<T> own = {-infinity<T>(), 0};
+    row.read([&](int k, T s) {
+        const T offered = term(k, s);
+        if (offered > own.term) own = {offered, k};
+    });
+    const T top = team_max(row.team, own.term);
+    return {top, team_min(row.team, own.term == top ? own.k + row.first : 0x7fffffff) - row.first};
+}
+
+template <class T>
+struct Exponentials {
+    T top;    // the largest term
+    T total;  // Σ exp(term - top)
+};
+
+// A row that is not in registers is swept once, with a running maximum.
+template <class Row, class F, class T = typename Row::Real>
+__device__ inline Exponentials<T> row_exponentials(const Row& row, F term) {
+    if constexpr (Row::IN_REGISTERS) {
+        const T top = larger(row_max(row, term), lowest<T>());
+        return {top, row_sum(row, [&](int k, T s) { return exponential(term(k, s) - top); })};
+    } else {
+        T own = lowest<T>(), total = 0;
+        row.read([&](int k, T s) {
+            const T offered = term(k, s), ratio = exponential(-fabs(offered - own));
+            total = offered > own ? fma(total, ratio, T(1)) : total + ratio;
+            own = larger(own, offered);
+        });
+        const T top = team_max(row.team, own);
+        return {top, team_sum(row.team, total * exponential(own - top))};
+    }
+}
+
+// In place of `write`, for slopes that are 0 but for -1 at the label and 1 at a violating rival.
+template <class Row, class T = typename Row::Real>
+__device__ inline void write_rival(Row& row, int label, int rival, bool violates) {
+    if constexpr (Row::CHOOSES) {
+        row.chosen = violates ? rival + row.first : -1;
+    } else {
+        row.clear();
+        if (violates) {
+            row.amend(label, T(-1));
+            row.amend(rival, T(1));
+        }
+    }
 }
 
 // Leaves weighted slopes in the row and returns the weighted loss, which is NaN for bad input.
 template <class Loss, class Row, class T>
 __device__ inline T weighted_loss(Row& row, const Example<T>& example) {
+    if constexpr (Row::IN_REGISTERS) row.read([&](int, T s) { row.inspect(s); });
     row.weight = example.weight;
     const T value = Loss::evaluate(row, example);
     return value * example.weight + team_sum(row.team, row.poison);
+}
+
+// What a choosing row leaves: the label in the high word and the chosen class in the low one, or
+// -1 if there is none or the row is bad. Without labels that is just the class.
+template <class Row, class T>
+__device__ inline Size choice_of(const Row& row, const Example<T>& example, T value) {
+    const bool none = row.chosen < 0 || value != value;
+    return none ? -1 : (Size)(example.label + row.first) << 32 | row.chosen;
 }

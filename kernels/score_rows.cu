@@ -1,167 +1,175 @@
-// Scores to slopes, a row at a time: values[i] = wᵢ·loss(S[i] + bias), out[i] = wᵢ·slope.
+// Scores to slopes, with each row in registers: one read of each score, and one write of its slope.
 //
-// S is n×K with rows `stride` apart. If `second` is not 0, a score is the sum of two terms, that
-// far apart. A block copies its rows into shared memory and the loss makes its passes there, so
-// device memory sees one read of each score and one write of each slope. TEAM threads share a row:
-//   1        short rows. Slopes go back through shared memory, so that the stores are coalesced;
-//   16, 32   half a warp, or a warp, a row;
-//   larger   the whole block. Past `held` classes the row does not fit, and its tail is read in
-//            place on each pass, from L2 after the first.
-// What is written depends on Out:
-//   T        the slopes, laid out as S is. out may be S;
-//   BFloat   the slopes for a tensor-core product, with rows `out_stride` apart: a low part and,
-//            `out_second` further on, a high part, or if that is 0 one dithered part;
-//   Size     out[i] is the class of positive slope, or -1 if there is none or the row is bad. That
-//            is the hinge's rival, or with BestClass the prediction.
+// S is n×K with rows `stride` apart, and `outputs.out` may be S. TEAM threads share a row, a part
+// of a warp or a whole block, and each holds PACKETS runs of WIDTH scores. Runs are 16 bytes if the
+// rows are padded to that. Otherwise rows are contiguous and runs are single scores, and a warp
+// that has several rows moves them through shared memory, so that its accesses are coalesced.
+//
+// IN_PASS, the bias is added, and each block sums its rows' losses and slopes, the latter in shared
+// memory, whose layout is mirrored in plan/rows.py. Otherwise each row's loss is written.
 #include "losses.cuh"
-#include "spans.cuh"
+#include "register_row.cuh"
 
-template <int TEAM, bool IN_WARP = (TEAM <= 32)> struct TeamOf : WarpTeam<TEAM> {};
-template <int TEAM> struct TeamOf<TEAM, false> : BlockTeam<TEAM> {};
+template <int TEAM> constexpr int ROW_THREADS = TEAM > 32 ? TEAM : 128;
 
-// `Store` takes (k, slope, weighted slope).
-template <class T, int TEAM, class Store>
-struct StagedRow : Weighing<T> {
-    TeamOf<TEAM> team;
-    Store store;
-    const T* staged;  // the first `held` scores, bias included
+// Every pointer is to this thread's first class.
+template <class T, class Out, int PARTS, bool SUMS, int TEAM, int WIDTH, int SLOTS>
+struct LoadedRow : RegisterRow<T, TeamOf<TEAM>, SLOTS, WIDTH, same_type<Out, Size>> {
+    using Base = RegisterRow<T, TeamOf<TEAM>, SLOTS, WIDTH, same_type<Out, Size>>;
+    using Base::Base, Base::slots, Base::holds, Base::class_in;
+    using Run = Packet<T, WIDTH>;
     const T* source;
     const T* bias;
-    int lane, twist, classes;
-    int held;  // 0 for a team past the last row, which only keeps its warp company
+    Out* out;
+    Run* sums;
+    int spacing;
+    Dither dither;
+    bool live;  // false for a team past the last row, which only keeps its warp company
 
-    __device__ explicit StagedRow(Store store) : store(store) {}
-
-    __device__ T unstaged(int k) const { return bias ? source[k] + bias[k] : source[k]; }
-
-    template <class F>
-    __device__ void read_staged(F f) const {
-#pragma unroll 4
-        for (int i = lane; i < held; i += TEAM) f(i ^ twist, staged[i ^ twist]);
-    }
-
-    template <class F>
-    __device__ void read(F f) const {
-        if constexpr (TEAM > 256) {
-            // Loads come in batches, as a store that may alias them would hold each one back.
-            constexpr int BATCH = 8;
-            int k = held + lane;
-            for (; k + (BATCH - 1) * TEAM < classes; k += BATCH * TEAM) {
-                T scores[BATCH];
+    __device__ void load() {
 #pragma unroll
-                for (int j = 0; j < BATCH; ++j) scores[j] = unstaged(k + j * TEAM);
+        for (int j = 0; j < SLOTS; j += WIDTH) {
+            const Run run = holds(j) ? *(const Run*)(source + class_in(j)) : Run{};
 #pragma unroll
-                for (int j = 0; j < BATCH; ++j) f(k + j * TEAM, scores[j]);
-            }
-#pragma unroll 1
-            for (; k < classes; k += TEAM) f(k, unstaged(k));
+            for (int c = 0; c < WIDTH; ++c) slots[j + c] = run.at[c];
         }
-        read_staged(f);
     }
 
-    // In place, another thread will overwrite the tail: a loss reduces between this and `write`.
-    __device__ T at(int k) const { return TEAM <= 256 || k < held ? staged[k] : unstaged(k); }
+    __device__ void add_bias() {
+#pragma unroll
+        for (int j = 0; j < SLOTS - WIDTH; j += WIDTH) {
+            const Run run = *(const Run*)(bias + class_in(j));
+#pragma unroll
+            for (int c = 0; c < WIDTH; ++c) slots[j + c] += run.at[c];
+        }
+#pragma unroll
+        for (int j = SLOTS - WIDTH; j < SLOTS; ++j)  // the bias has no padding
+            if (holds(j)) slots[j] += bias[class_in(j)];
+    }
+
+    // Reading memory again is cheaper than a search of the registers. In place, another thread
+    // will overwrite this score, so a loss must reduce between this and `write`.
+    __device__ T at(int k) const { return bias ? source[k] + bias[k] : source[k]; }
+
+    template <bool SUMMED>
+    __device__ void store() {
+        __syncwarp();  // in place, a warp's other lanes may still be reading these scores
+#pragma unroll
+        for (int j = 0; j < SLOTS; j += WIDTH) {
+            if (!live || !holds(j)) continue;
+            store_slopes<PARTS, WIDTH>(out + class_in(j), spacing, slots + j, dither);
+            if constexpr (SUMMED) {
+                Run sum = sums[j / WIDTH * ROW_THREADS<TEAM>];
+#pragma unroll
+                for (int c = 0; c < WIDTH; ++c) sum.at[c] += slots[j + c];
+                sums[j / WIDTH * ROW_THREADS<TEAM>] = sum;
+            }
+        }
+    }
 
     template <class F>
-    __device__ void write(F f) {
-        read([&](int k, T score) {
-            const T slope = f(k, score);
-            store(k, slope, this->weighed(slope, score));
-        });
+    __device__ void write(F f, T scale = 1) {
+        Base::write(f, scale);
+        store<SUMS>();
+    }
+
+    __device__ void clear() {
+        Base::clear();
+        store<false>();
+    }
+
+    __device__ void amend(int k, T slope) {
+        const unsigned run = (unsigned)k / (WIDTH * TEAM), within = (unsigned)k % (WIDTH * TEAM);
+        if (!live || within >= WIDTH) return;  // another thread's
+        slope *= this->weight;
+        store_slopes<PARTS, 1>(out + k, spacing, &slope, dither);
+        if constexpr (SUMS) sums[run * ROW_THREADS<TEAM>].at[within] += slope;
     }
 };
 
-template <class T, class Out>
-__device__ inline void store_slope(Out* row, int second, Size i, int k, T slope) {
-    if constexpr (same_type<Out, T>) {
-        row[k] = slope;
-    } else if (second) {
-        const Out high = narrow<Out>(slope);
-        row[k] = narrow<Out>(slope - widen(high));
-        row[k + second] = high;
-    } else {
-        row[k] = dither<Out>(slope, i, k);
-    }
+// A warp's copy of `count` values, at most SLOTS a lane.
+template <int SLOTS, class T>
+__device__ inline void copy_by_warp(T* to, const T* from, int count) {
+    const int lane = threadIdx.x % 32;
+    T held[SLOTS];
+#pragma unroll
+    for (int j = 0; j < SLOTS; ++j) held[j] = lane + 32 * j < count ? from[lane + 32 * j] : T(0);
+#pragma unroll
+    for (int j = 0; j < SLOTS; ++j)
+        if (lane + 32 * j < count) to[lane + 32 * j] = held[j];
 }
 
-// Rows a multiple of 2ᵐ apart share banks, unless neighbouring threads take their classes in
-// different orders. XOR with this permutes each run of 2ᵐ.
-template <class T>
-__device__ inline int twist_of(int classes, int pitch) {
-    constexpr int BANKS = 128 / sizeof(T);
-    const int multiple = classes | pitch | BANKS;
-    return threadIdx.x % BANKS * (multiple & -multiple) / BANKS;
-}
+template <class Loss, class T, class Out, int PARTS, bool IN_PASS, int TEAM, int WIDTH, int PACKETS,
+          int BLOCKS>
+__global__ void __launch_bounds__(ROW_THREADS<TEAM>, BLOCKS)
+score_rows(const T* S, Size stride, Size n, Size K, const T* bias, Targets<T> targets,
+           RowOutputs<T, Out> outputs) {
+    constexpr int THREADS = ROW_THREADS<TEAM>, TEAMS = THREADS / TEAM, SLOTS = PACKETS * WIDTH;
+    constexpr int WARP_ROWS = TEAM < 32 ? 32 / TEAM : 1;
+    constexpr bool CHOOSES = same_type<Out, Size>, SUMS = IN_PASS && !CHOOSES;
+    constexpr bool STAGED = WIDTH == 1 && TEAM < 32;
+    using Run = Packet<T, WIDTH>;
+    const int classes = (int)K, member = threadIdx.x % TEAM, team = threadIdx.x / TEAM;
 
-// Left to choose its occupancy (0), ptxas spills float64 kernels to fit one more block.
-template <class Loss, class T, class Out, int TEAM>
-__global__ void __launch_bounds__(TEAM < 256 ? 256 : TEAM, sizeof(T) == 4 ? 0 : TEAM > 256 ? 1 : 3)
-score_rows(const T* S, Size stride, Size second, Size n, Size K, Size held, const T* bias,
-           Targets<T> targets, T* values, Out* out, Size out_stride, Size out_second) {
-    constexpr bool CHOOSES = same_type<Out, Size>;
-    const int classes = (int)K, pitch = (int)stride, teams = blockDim.x / TEAM;
-    const int thread = threadIdx.x, threads = blockDim.x, team = thread / TEAM;
-    const Size first = (Size)blockIdx.x * teams;
-    const int rows = (int)smaller<Size>(teams, n - first);
-    const int count = (rows - 1) * pitch + (int)(second + held);
-    const int part_two = (int)out_second;
-    const bool live = team < rows;
-    const Size i = first + (live ? team : 0);
+    Run* sums = (Run*)(shared_memory() + BLOCK_TEAM_BYTES);  // packet by thread
+    T* stage = (T*)(sums + SUMS * PACKETS * THREADS) + threadIdx.x / 32 * 32 * SLOTS;
+    if constexpr (SUMS)
+#pragma unroll
+        for (int p = 0; p < PACKETS; ++p) sums[p * THREADS + threadIdx.x] = {};
 
-    char* room = shared_memory() + BLOCK_TEAM_BYTES;
-    T* tile = copy_span(room, S + first * stride, count, thread, threads);
-    const T* tables = nullptr;
-    if (TEAM == 1 && targets.table) {
-        // A thread a row would read the table with one cache line a lane.
-        room += (teams * pitch * sizeof(T) + 31) / 16 * 16;
-        tables = copy_span(room, targets.table + first * K, rows * classes, thread, threads);
-    }
-    commit_copies();
-    Example<T> example = example_of<Loss>(targets, i, Label<T>(targets, i), classes);
-    if constexpr (TEAM == 1) example.table = tables + (live ? team : 0) * classes;
-    await_copies<0>();
-    __syncthreads();
-
-    T* staged = tile + team * pitch;
-    int chosen = -1;
-    const auto store = [&](int k, T slope, T weighted) {
-        if constexpr (CHOOSES) chosen = slope > 0 ? k : chosen;
-        else if constexpr (TEAM == 1) staged[k] = weighted;
-        else store_slope(out + i * out_stride, part_two, i, k, weighted);
-    };
-    StagedRow<T, TEAM, decltype(store)> row(store);
-    row.staged = staged;
-    row.source = S + i * stride;
-    row.bias = bias;
-    row.lane = thread % TEAM;
-    row.twist = TEAM == 1 ? twist_of<T>(classes, pitch) : 0;
-    row.classes = classes;
-    row.held = live ? (int)held : 0;
-    if (bias || second) {
-        row.read_staged([&](int k, T score) {
-            if (second) score += staged[k + (int)second];
-            staged[k] = bias ? score + __ldg(bias + k) : score;
-        });
-        if constexpr (TEAM > 1) __syncthreads();  // at() reads another thread's score
-    }
-
-    const T value = weighted_loss<Loss>(row, example);
-    if constexpr (CHOOSES) chosen = team_max(row.team, chosen);
-    if (live && row.lane == 0) {
-        if (values) values[i] = value;
-        if constexpr (CHOOSES) out[i] = value == value ? chosen : -1;
-    }
-    if constexpr (TEAM == 1 && !CHOOSES) {
-        __syncthreads();
-        out += first * out_stride;
-        if constexpr (same_type<Out, T>) {
-#pragma unroll 4
-            for (int j = thread; j < count; j += threads) out[j] = tile[j];
-        } else {
-            for (int r = thread / 32; r < rows; r += threads / 32)
+    const int leap = gridDim.x * TEAMS;
+    double total = 0;
+    Size warp_row = blockIdx.x * TEAMS + team / WARP_ROWS * WARP_ROWS;
 #pragma unroll 1
-                for (int k = thread % 32; k < classes; k += 32)
-                    store_slope(out + r * out_stride, part_two, first + r, k, tile[r * pitch + k]);
+    for (; warp_row < n; warp_row += leap) {
+        LoadedRow<T, Out, PARTS, SUMS, TEAM, WIDTH, SLOTS> row(member, classes);
+        const int rows = (int)smaller<Size>(WARP_ROWS, n - warp_row);
+        row.live = WARP_ROWS == 1 || team % WARP_ROWS < rows;
+        const int place = WARP_ROWS == 1 ? 0 : smaller(team % WARP_ROWS, rows - 1);
+        const Size i = warp_row + place;
+        const Label<T> label(targets, i);
+        row.source = S + i * stride + row.first;
+        row.out = outputs.out + i * (larger(PARTS, 1) * outputs.spacing) + row.first;
+        if constexpr (STAGED) {
+            copy_by_warp<SLOTS>(stage, S + warp_row * classes, rows * classes);
+            __syncwarp();
+            row.source = stage + place * classes + row.first;
+            if constexpr (!CHOOSES) row.out = stage + place * classes + row.first;
+        }
+        row.bias = IN_PASS && bias ? bias + row.first : nullptr;
+        row.sums = sums + threadIdx.x;
+        row.spacing = (int)outputs.spacing;
+        row.dither = dither_for(targets, outputs.first_row + i);
+        row.load();
+        if (IN_PASS && bias) row.add_bias();
+        // A lone block has no other to hide its loads behind.
+        if (BLOCKS == 1 && i + leap < n)
+            prefetch_row(S + (i + leap) * stride, classes, member, TEAM);
+
+        const Example<T> example = example_of<Loss>(targets, i, label, classes, row.first);
+        const T value = weighted_loss<Loss>(row, example);
+        if (row.live && member == 0) {
+            if constexpr (IN_PASS) total += value;
+            else outputs.values[i] = value;
+            if constexpr (CHOOSES) outputs.out[i] = choice_of(row, example, value);
+        }
+        if constexpr (STAGED) {
+            __syncwarp();
+            if constexpr (!CHOOSES)
+                copy_by_warp<SLOTS>(outputs.out + warp_row * classes, stage, rows * classes);
         }
     }
+
+    if constexpr (IN_PASS) {
+        total = team_sum(BlockTeam<THREADS>(), total);  // its barriers serve `sums` too
+        if (threadIdx.x == 0) outputs.totals[blockIdx.x] = total;
+    }
+    if constexpr (SUMS)
+        for (int k = threadIdx.x; k < classes; k += THREADS) {
+            const Run* run = sums + k / (WIDTH * TEAM) * THREADS + k / WIDTH % TEAM;
+            T sum = 0;
+#pragma unroll 4
+            for (int other = 0; other < TEAMS; ++other) sum += run[other * TEAM].at[k % WIDTH];
+            outputs.bias_sums[blockIdx.x * K + k] = sum;
+        }
 }

@@ -1,15 +1,14 @@
 // A sparse matrix times a dense one: out[s] = Σ values[e]·D[indices[e]] over the entries e of
 // segment s, which are offsets[s] ≤ e < offsets[s + 1]. It gives
-//   sparse scores         a segment is a row of X, and D is W, feature-major;
-//   the sparse adjoint    a segment is a column of X, and D is the slopes;
-//   the hinge's gradient  a segment is a class, and D is X.
+//   sparse scores        a segment is a row of X, and D is W, feature-major;
+//   the sparse adjoint   a segment is a column of X, and D is the slopes.
 //
 // A team of column_lanes × entry_lanes threads, within a warp, takes one segment and
-// column_lanes·WIDTH columns. So that a frequent feature or class does not hold up the card, the
+// column_lanes·WIDTH columns. So that a frequent feature does not hold up the card, the
 // entries are also cut at every multiple of `piece` (0 for never). A first launch, with `pieces`
 // set, sums from each cut to the end of its piece or segment. The second adds those to each
 // segment's own head. The order is fixed and there are no atomics.
-#include "numbers.cuh"
+#include "gathers.cuh"
 
 // The last segment that starts at or before `entry`.
 template <class Index>
@@ -23,37 +22,11 @@ __device__ inline Size segment_of(const Index* offsets, Size segments, Size entr
     return low;
 }
 
-// Adds factor(e) times the values at source(e), for e = first, first + step, ... below count.
-template <class Stored, class T, int WIDTH, class Factor, class Source>
-__device__ inline void add_terms(RunningSum<T> (&sums)[WIDTH], int first, int count, int step,
-                                 Factor factor, Source source) {
-    constexpr int BATCH = 4;  // independent gathers in flight
-#pragma unroll 1
-    for (; first < count; first += BATCH * step) {
-        T factors[BATCH];
-        Packet<Stored, WIDTH> packets[BATCH];
-#pragma unroll
-        for (int j = 0; j < BATCH; ++j) {
-            // Past the end the last term is loaded again, as a branch would serialise the loads.
-            const int e = smaller(first + j * step, count - 1);
-            factors[j] = first + j * step < count ? factor(e) : T(0);
-            packets[j] = *(const Packet<Stored, WIDTH>*)source(e);
-        }
-#pragma unroll
-        for (int c = 0; c < WIDTH; ++c) {
-            T batch = 0;
-#pragma unroll
-            for (int j = 0; j < BATCH; ++j) batch += factors[j] * T(widen(packets[j].at[c]));
-            sums[c].add(batch);
-        }
-    }
-}
-
 // With `places`, segment s is added to out[places[s]]; without, it is written to out[s].
-template <class Index, class Value, class Stored, class T, int WIDTH>
-__global__ void __launch_bounds__(256, WIDTH <= 4 ? 4 : sizeof(T) == 4 ? 3 : 2)
+template <class Index, class Value, class T, int WIDTH>
+__global__ void __launch_bounds__(256, 4)
 segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __restrict__ indices,
-             const Value* __restrict__ values, Size squared, const Stored* __restrict__ D,
+             const Value* __restrict__ values, Size squared, const T* __restrict__ D,
              Size stride, Size columns, Size column_lanes, Size entry_lanes, Size piece,
              Size pieces, T* partials, const Index* __restrict__ places, T* out) {
     const unsigned width = column_lanes, depth = entry_lanes, team = width * depth;
@@ -88,10 +61,11 @@ segment_sums(const Index* __restrict__ offsets, Size segments, const Index* __re
         const T x = T(widen(values[e]));
         return squared ? x * x : x;
     };
-    add_terms<Stored>(sums, entry_lane, (int)(last - first), depth, value,
-                      [&](int e) { return D + indices[e] * stride; });
-    add_terms<T>(sums, entry_lane, (int)(last_piece - first_piece), depth, [](int) { return T(1); },
-                 [&](int p) { return partials + (first_piece + p) * columns + column; });
+    add_terms<T, 4>(sums, entry_lane, (int)(last - first), depth, value,
+                    [&](int e) { return D + indices[e] * stride; });
+    add_terms<T, 4>(sums, entry_lane, (int)(last_piece - first_piece), depth,
+                    [](int) { return T(1); },
+                    [&](int p) { return partials + (first_piece + p) * columns + column; });
 
     Packet<T, WIDTH> result;
 #pragma unroll

@@ -6,6 +6,8 @@
 // LANES lanes of a warp, STEP apart.
 template <int LANES, int STEP = 1>
 struct WarpTeam {
+    static constexpr int SIZE = LANES;
+
     template <class T, class Combine>
     __device__ T reduce(T x, Combine combine) const {
 #pragma unroll
@@ -20,6 +22,8 @@ constexpr int BLOCK_TEAM_BYTES = 32 * sizeof(double);
 
 template <int THREADS>
 struct BlockTeam {
+    static constexpr int SIZE = THREADS;
+
     template <class T, class Combine>
     __device__ T reduce(T x, Combine combine) const {
         T* by_warp = (T*)shared_memory();
@@ -30,6 +34,9 @@ struct BlockTeam {
         return WarpTeam<THREADS / 32>().reduce(by_warp[threadIdx.x % (THREADS / 32)], combine);
     }
 };
+
+template <int THREADS, bool IN_WARP = (THREADS <= 32)> struct TeamOf : WarpTeam<THREADS> {};
+template <int THREADS> struct TeamOf<THREADS, false> : BlockTeam<THREADS> {};
 
 template <class Team, class T>
 __device__ inline T team_sum(Team team, T x) {

@@ -2,8 +2,8 @@
 //
 // X is n×D with rows `stride` apart, W is K×D. A block of 8 warps streams tiles of 16 rows through
 // a ring of STAGES rooms. Its warps form a grid, FEATURE_WARPS by 8 / FEATURE_WARPS, and each owns
-// FT×CT blocks of 16 features by 8 classes: of dWᵀ as mma accumulators, and of W as packed words,
-// half of which stay in shared memory if PARKED. For each tile
+// FT×CT blocks of 16 features by 8 classes: of dWᵀ as mma accumulators, and of W in its parts,
+// of which all but the first stay in shared memory if PARKED. For each tile
 //   1. every warp scores its features, and leaves the partial scores in shared memory;
 //   2. 16 lanes a row add those up, evaluate the loss and leave the slopes there;
 //   3. every warp adds Xᵀ·slopes to its blocks of dWᵀ.
@@ -14,10 +14,11 @@
 #include "passes.cuh"
 #include "spans.cuh"
 
-template <class Loss, class Stored, int K, int D, int FEATURE_WARPS, int FT, int CT, bool PARKED,
-          int COPY_BYTES, int STAGES, int BLOCKS>
+// W's parts have the type Short, and the slopes have PARTS parts in bfloat16.
+template <class Loss, class Stored, class Weight, class Short, int PARTS, int K, int D,
+          int FEATURE_WARPS, int FT, int CT, bool PARKED, int COPY_BYTES, int STAGES, int BLOCKS>
 __global__ void __launch_bounds__(256, BLOCKS)
-tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class_stride,
+tensor_one_read(const Stored* X, Size stride, Size n, const Weight* W, Size class_stride,
                 Size feature_stride, const float* b, Targets<float> targets, Size flush_every,
                 float* gradients, double* values) {
     static_assert(STAGES >= 3, "the tiles in use, next in use and on their way need a room each");
@@ -26,6 +27,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
     constexpr int X_PITCH = FEATURE_WARPS * FT * 16 + 8;
     constexpr int SCORE_PITCH = CLASSES | 8, SLOPE_PITCH = 24;
     using Pair = Packet<float, 2>;
+    constexpr int WEIGHT_PARTS = sizeof(Weight) == 2 ? 1 : sizeof(Stored) == 2 ? 2 : 3;
     using Parked = Packet<unsigned, 2>;
 
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -37,7 +39,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
     float* slopes = bias + SLOTS * 16;                 // class by row
     float* exchange = slopes + CLASSES * SLOPE_PITCH;  // feature warp by row by class
     Parked* parked = (Parked*)(exchange + FEATURE_WARPS * 16 * SCORE_PITCH);
-    Stored* rooms = (Stored*)(parked + (PARKED ? FT * CT * 256 : 0));
+    Stored* rooms = (Stored*)(parked + (PARKED ? (WEIGHT_PARTS - 1) * FT * CT * 256 : 0));
 
     const int leap = gridDim.x * 16;
     Size first = blockIdx.x * 16;
@@ -54,19 +56,23 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
 #pragma unroll 1
     for (int stage = 0; stage < STAGES - 1; ++stage) fetch(first + stage * leap, stage);
 
-    Words weights[FT][CT];
+    const auto parked_at = [&](int f, int c, int j) -> Parked& {
+        return parked[(((j - 1) * FT + f) * CT + c) * 256 + threadIdx.x];
+    };
+    Factor<WEIGHT_PARTS> weights[FT][CT];
 #pragma unroll
     for (int f = 0; f < FT; ++f)
 #pragma unroll
         for (int c = 0; c < CT; ++c) {
             const auto weight = [&](int offset) {
                 const int k = first_class + c * 8 + g, j = first_feature + f * 16 + 2 * t + offset;
-                return k < K && j < D ? W[k * class_stride + j * feature_stride] : 0.0f;
+                return k < K && j < D ? W[k * class_stride + j * feature_stride] : Weight{};
             };
-            const Words words = Fragment<Stored>::pack(weight(0), weight(1), weight(8), weight(9));
-            weights[f][c] = words;
-            if constexpr (PARKED)
-                parked[(f * CT + c) * 256 + threadIdx.x] = {{words.at[2], words.at[3]}};
+            auto& held = weights[f][c];
+            held = held.of(weight(0), weight(1), weight(8), weight(9));
+#pragma unroll
+            for (int j = 1; PARKED && j < WEIGHT_PARTS; ++j)
+                parked_at(f, c, j) = {{held.front[j], held.back[j]}};
         }
     if (threadIdx.x < SLOTS * 16) bias[threadIdx.x] = b && threadIdx.x < K ? b[threadIdx.x] : 0.0f;
     Label<float> label(targets, smaller(first + own, n - 1));
@@ -76,24 +82,29 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
     __syncthreads();
 
     for (int tile = 0, stage = 0; tile < tiles;) {
-        // mma truncates its sums, which biases a long one, so the registers are emptied often.
+        // A float sum of like terms drifts, so the registers are emptied every so many tiles.
         const bool adds = tile > 0;
         float gradient[FT][CT][4] = {}, bias_gradient[SLOTS] = {};
         for (const int until = smaller(tiles, tile + (int)flush_every); tile < until; ++tile) {
             const Stored* rows = rooms + stage * 16 * X_PITCH + first_feature;
-            Fragment<Stored> x;
             float scores[CT][4] = {};
 #pragma unroll
             for (int f = 0; f < FT; ++f) {
+                Fragment<Stored, Short> x;
                 x.template load<false>(rows + f * 16, X_PITCH, lane);
 #pragma unroll
                 for (int c = 0; c < CT; ++c) {
-                    Words words = weights[f][c];
-                    if constexpr (PARKED) {
-                        const Parked rest = parked[(f * CT + c) * 256 + threadIdx.x];
-                        words = {{words.at[0], words.at[1], rest.at[0], rest.at[1]}};
+                    Factor<WEIGHT_PARTS> held = weights[f][c];
+#pragma unroll
+                    for (int j = 1; PARKED && j < WEIGHT_PARTS; ++j) {
+                        const Parked words = parked_at(f, c, j);
+                        held.front[j] = words.at[0];
+                        held.back[j] = words.at[1];
                     }
-                    x.multiply(scores[c], words);
+                    // A warp has too few features for tensor cores' bias to show in 16-bit X.
+                    float block[4] = {};
+                    x.multiply(sizeof(Stored) == 2 ? scores[c] : block, held);
+                    if constexpr (sizeof(Stored) == 4) add_block(scores[c], block);
                 }
             }
             float* mine = exchange + (warp % FEATURE_WARPS * 16 + g) * SCORE_PITCH;
@@ -107,7 +118,7 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
             __syncthreads();
             fetch(first + (STAGES - 1) * leap, (stage ? stage : STAGES) - 1);
 
-            RegisterRow<float, K, 16, 1> row(part);
+            RegisterRow<float, WarpTeam<16>, SLOTS> row(part, K);
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
                 const int k = part + j * 16;
@@ -117,43 +128,56 @@ tensor_one_read(const Stored* X, Size stride, Size n, const float* W, Size class
                     for (int w = 0; w < FEATURE_WARPS; ++w)
                         row.slots[j] += exchange[(w * 16 + own) * SCORE_PITCH + k];
             }
-            value += pass_row<Loss>(row, targets, label, first + own, leap, n);
+            value += pass_row<Loss, K>(row, targets, label, first + own, leap, n);
 #pragma unroll
             for (int j = 0; j < SLOTS; ++j) {
+                float slope = row.slots[j];
+                if constexpr (PARTS == 1)
+                    slope = dither_for(targets, first + own).round(row.slots[j]);
                 bias_gradient[j] += row.slots[j];
-                if (row.holds(j)) slopes[(part + j * 16) * SLOPE_PITCH + own] = row.slots[j];
+                if (row.holds(j)) slopes[(part + j * 16) * SLOPE_PITCH + own] = slope;
             }
             // The slopes are there, the next tile has landed, and the scores may be overwritten.
             // Slopes past K are never written; they reach only columns of dWᵀ that are dropped.
             await_copies<STAGES - 2>();
             __syncthreads();
 
-            Words packed[CT];
+            Factor<PARTS> factors[CT];
 #pragma unroll
             for (int c = 0; c < CT; ++c) {
                 const float* column = slopes + (first_class + c * 8 + g) * SLOPE_PITCH + 2 * t;
                 const Pair front = *(const Pair*)column, back = *(const Pair*)(column + 8);
-                packed[c] = x.pack(front.at[0], front.at[1], back.at[0], back.at[1]);
+                factors[c] = Factor<PARTS>::of(front.at[0], front.at[1], back.at[0], back.at[1]);
             }
 #pragma unroll
             for (int f = 0; f < FT; ++f) {
+                // Never true, since rows do not overlap. Without a branch here, ptxas would start
+                // more blocks than its registers hold.
+                if (f && f % (8 / CT) == 0 && stride <= f) break;
+                Fragment<Stored> x;
                 x.template load<true>(rows + f * 16, X_PITCH, lane);
 #pragma unroll
-                for (int c = 0; c < CT; ++c) x.multiply(gradient[f][c], packed[c]);
+                for (int c = 0; c < CT; ++c) {
+                    float block[4] = {};
+                    x.multiply(block, factors[c]);
+                    add_block(gradient[f][c], block);
+                }
             }
             first += leap;
             stage = stage + 1 < STAGES ? stage + 1 : 0;
         }
 
+        const int own_class = first_class + 2 * t, own_feature = first_feature + g;
+        float* own_sums = sums + own_class * D + own_feature;
 #pragma unroll
         for (int c = 0; c < CT; ++c)
 #pragma unroll
             for (int f = 0; f < FT; ++f)
 #pragma unroll
                 for (int e = 0; e < 4; ++e) {
-                    const int k = first_class + c * 8 + 2 * t + e % 2;
-                    const int j = first_feature + f * 16 + g + e / 2 * 8;
-                    if (k < K && j < D) deposit(sums + k * D + j, gradient[f][c][e], adds);
+                    const int k = c * 8 + e % 2, j = f * 16 + e / 2 * 8;
+                    if (k < K - own_class && j < D - own_feature)
+                        deposit(own_sums + (k * D + j), gradient[f][c][e], adds);
                 }
         // db is summed over the 16 rows through `exchange`, which is idle between tiles.
 #pragma unroll

@@ -1,98 +1,52 @@
-// Either product of a float32 chunk, for up to 128 classes, on tensor cores (sm_80). X is split
-// into high and low parts as it leaves shared memory, so it is read once and never copied.
+// Either product of a chunk on tensor cores, for any number of classes. tiles.cuh has the operands.
 //
-// X has rows `stride` apart, and B is inner×K and contiguous.
-//   scores    out = X B,    outer×K: X is outer×inner, and B is Wᵀ;
-//   ADJOINT   out[s] = BᵀX, K×outer, over the s-th `slice` of rows: X is inner×outer, B the slopes.
-// A block takes 256 of the outer index and, with s = blockIdx.y, streams a slice of the inner one
-// 16 at a time through a ring of STAGES rooms. A warp owns 32 of the 256, and all K classes.
-// The layout of shared memory is mirrored in plan/tensor_product.py.
-#include "fragments.cuh"
+//   scores    out = XWᵀ, with rows `out_stride` apart and padded to 8 classes;
+//   adjoint   out[s] = slopesᵀX, K×outer, over the s-th `slice` of rows.
+// Tiles that differ only in their classes are neighbours, so that L2 serves them the same X.
+#include "tiles.cuh"
 
-// Starts to copy a ROWS×COLUMNS tile, of which only rows×columns exists. The rest becomes zero.
-template <int ROWS, int COLUMNS, int PITCH, int BYTES>
-__device__ inline void copy_tile(float* to, const float* from, Size stride, int rows, int columns) {
-    constexpr int PACKET = BYTES / 4, ACROSS = COLUMNS / PACKET;
-constexpr int DOWN = 256 / ACROSS;  // rows copied at once; a thread keeps to one column
-    const int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * PACKET;
-    if (row >= DOWN) return;
-    to += row * PITCH + column;
-    from += row * stride + column;
-#pragma unroll
-    for (int r = 0; r < ROWS; r += DOWN, from += DOWN * stride) {
-        if (r + DOWN > ROWS && r + row >= ROWS) break;
-        if (r + row < rows && column < columns) copy_async<BYTES>(to + r * PITCH, from);
-        else *(Packet<float, PACKET>*)(to + r * PITCH) = {};
-    }
-}
-
-template <bool ADJOINT, int K, int COPY_BYTES, int STAGES>
+template <class Product>
 __global__ void __launch_bounds__(256, 1)
-tensor_product(const float* X, Size stride, Size outer, Size inner, Size slice, const float* B,
-               float* out) {
-    constexpr int CT = (K + 7) / 8;
-    // The pitches keep the rows of a fragment in different banks.
-    constexpr int X_PITCH = ADJOINT ? 264 : 24, X_ROOM = (ADJOINT ? 16 : 256) * X_PITCH;
-    constexpr int B_PITCH = 8 * CT + 4, ROOM = X_ROOM + 16 * B_PITCH;
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-    const Size first = blockIdx.x * 256LL, start = blockIdx.y * slice;
-    const int width = (int)smaller<Size>(256, outer - first);
-    const int length = (int)smaller(slice, inner - start);
-    float* rooms = (float*)shared_memory();
-
-    const auto fetch = [&](int done, int stage) {
-        if (done < length) {
-            float* room = rooms + stage * ROOM;
-            const Size at = start + done;
-            const float* tile = ADJOINT ? X + at * stride + first : X + first * stride + at;
-            const int left = length - done;
-            if constexpr (ADJOINT)
-                copy_tile<16, 256, X_PITCH, COPY_BYTES>(room, tile, stride, left, width);
-            else
-                copy_tile<256, 16, X_PITCH, COPY_BYTES>(room, tile, stride, width, left);
-            copy_tile<16, 8 * CT, B_PITCH, 4>(room + X_ROOM, B + at * K, K, left, K);
-        }
-        commit_copies();
+tensor_product(const typename Product::Stored* X, Size stride, Size outer, Size inner, Size slice,
+               const typename Product::Short* B, Size spacing, Size K, float* out,
+               Size out_stride) {
+    constexpr bool ADJOINT = Product::IS_ADJOINT;
+    constexpr int MT = Product::MT, CT = Product::CT;
+    const int span = blockDim.x / 32 * Product::OUTER, slices = (int)((inner - 1) / slice) + 1;
+    const int class_tiles = (int)(K - 1) / (8 * CT) + 1, outer_tiles = (int)(outer - 1) / span + 1;
+    const auto first_class = [&](int tile) { return (Size)(tile % class_tiles) * (8 * CT); };
+    const auto first_outer = [&](int tile) {
+        return (Size)(tile / class_tiles % outer_tiles) * span;
     };
-#pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(16 * stage, stage);
+    const auto slice_of = [&](int tile) { return tile / class_tiles / outer_tiles; };
 
-    float sums[2][CT][4] = {};
-    for (int done = 0, stage = 0; done < length; done += 16, stage = (stage + 1) % STAGES) {
-        // This step's tiles have landed, and no warp still reads the room that is refilled.
-        await_copies<STAGES - 2>();
-        __syncthreads();
-        fetch(done + 16 * (STAGES - 1), (stage ? stage : STAGES) - 1);
-
-        const float* room = rooms + stage * ROOM;
-        constexpr int NEXT = ADJOINT ? 1 : X_PITCH;  // along the outer index
-        Fragment<float> x[2];
+    const auto describe = [&](int tile) -> Tile<typename Product::Stored, typename Product::Short> {
+        const Size k = first_class(tile), i = first_outer(tile), start = slice_of(tile) * slice;
+        return {ADJOINT ? X + start * stride + i : X + i * stride,
+                B + (ADJOINT ? start * Product::PARTS * spacing + k : k * Product::PARTS * spacing),
+                (int)(outer - i), (int)smaller(slice, inner - start), (int)(K - k)};
+    };
+    const auto store = [&](int tile, typename Product::Sums& sums) {
+        const int lane = threadIdx.x % 32;
+        const Size k = first_class(tile) + lane % 4 * 2;
+        const Size i = first_outer(tile) + threadIdx.x / 32 * Product::OUTER + lane / 4;
+        const int classes = (int)(K - k), width = (int)(outer - i);
+        float* to = ADJOINT ? out + (slice_of(tile) * K + k) * outer + i : out + i * out_stride + k;
 #pragma unroll
-        for (int m = 0; m < 2; ++m)
-            x[m].load<ADJOINT>(room + (32 * warp + 16 * m) * NEXT, X_PITCH, lane);
+        for (int c = 0; c < CT; ++c, to += ADJOINT ? 8 * outer : 8)
 #pragma unroll
-        for (int c = 0; c < CT; ++c) {
-            const float* b = room + X_ROOM + 2 * t * B_PITCH + 8 * c + g;
-            const Words words = x[0].pack(b[0], b[B_PITCH], b[8 * B_PITCH], b[9 * B_PITCH]);
-#pragma unroll
-            for (int m = 0; m < 2; ++m) {
-                // mma truncates its sums, which would bias a long one. Plain additions round.
-                float step[4] = {};
-                x[m].multiply(step, words);
-#pragma unroll
-                for (int e = 0; e < 4; ++e) sums[m][c][e] += step[e];
+            for (int r = 0; r < 2 * MT; ++r) {
+                const float* pair = sums[r / 2][c] + r % 2 * 2;
+                const bool exists = 8 * r < width && 8 * c < classes;
+                if constexpr (ADJOINT) {
+                    if (exists) to[8 * r] = pair[0];
+                    if (8 * r < width && 8 * c + 1 < classes) (to + outer)[8 * r] = pair[1];
+                } else if (exists) {
+                    *(Packet<float, 2>*)(to + 8 * r * out_stride) = {{pair[0], pair[1]}};
+                }
             }
-        }
-    }
-
-    out += ADJOINT ? blockIdx.y * outer * K + first : first * K;
-#pragma unroll
-    for (int c = 0; c < CT; ++c)
-#pragma unroll
-        for (int m = 0; m < 2; ++m)
-#pragma unroll
-            for (int e = 0; e < 4; ++e) {
-                const int i = 32 * warp + 16 * m + g + e / 2 * 8, k = 8 * c + 2 * t + e % 2;
-                if (i < width && k < K) out[ADJOINT ? k * outer + i : i * K + k] = sums[m][c][e];
-            }
+    };
+    const Product product = {shared_memory(), stride, spacing};
+    const auto nothing = [](int, typename Product::Sums&) {};
+    product.run(class_tiles * outer_tiles * slices, (int)slice, describe, nothing, store);
 }

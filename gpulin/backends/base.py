@@ -16,19 +16,42 @@ class Matrix(Protocol):
     """Dense or CSR rows X, n×d, as a linear map from weights to scores.
 
     W is K×d and b is (K,) or None, with any strides. Their dtype, float32 or float64, is that of
-    the arithmetic and the results; X of another dtype is converted a chunk at a time. No method
-    holds more than a chunk of scores, and each gives the same bits every time.
+    the arithmetic and the results; X of another dtype is converted a chunk at a time. For
+    `loss_and_grad`, W may also have X's own 16-bit type, with float32 arithmetic. No method holds
+    more than a chunk of scores, and each gives the same bits every time.
     """
 
-    shape: tuple[int, int]
-    dtype: np.dtype
-    stored: int  # entries held: n·d, or the non-zeros
-    is_sparse: bool
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def stored(self) -> int:
+        """Entries held: n·d, or the non-zeros."""
+
+    @property
+    def is_sparse(self) -> bool: ...
+
+    def within(self, spare_bytes: int) -> "Matrix":
+        """The same rows, whose chunks may grow into this much memory, not into all that is free."""
 
     def loss_and_grad(
-        self, loss: Loss, targets: Targets, W: Array, b: Array | None, head: Head = PLAIN
+        self,
+        loss: Loss,
+        targets: Targets,
+        W: Array,
+        b: Array | None,
+        head: Head = PLAIN,
+        *,
+        centring: bool = False,
     ) -> tuple[Array, Array, Array]:
-        """The weighted sum of losses (0-d, float64), dW and db, in fresh arrays."""
+        """The weighted sum of losses (0-d, float64), dW and db, in fresh arrays.
+
+        With `centring`, the caller will take db·centreᵀ from dW. So where the slopes are rounded
+        for dW, db should share that error.
+        """
 
     def map_scores(
         self, visit: Callable[[slice, Array], T], W: Array, b: Array | None, head: Head = PLAIN

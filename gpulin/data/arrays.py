@@ -46,3 +46,7 @@ def arithmetic_dtype(stored: np.dtype) -> np.dtype:
     """float32 for what it holds exactly (16-bit types, bytes, flags), else float64."""
     narrow = stored.itemsize <= 2 or stored == np.float32
     return np.dtype(np.float32 if narrow else np.float64)
+
+
+def is_short_float(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 2 and dtype.kind in "fV"  # bfloat16's kind is V

@@ -55,8 +55,9 @@ def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: s
         targets = targets if cost is None else replace(targets, cost=cost)
         return replace(part, targets=targets, head=part.head if head is PLAIN else head)
 
-    resident, streamed, whole, size = plan(backend, list(map(prepared, parts)), placement.budget)
-    local = LocalShards(backend, tuple(part.load(backend) for part in resident))
+    planned = plan(backend, list(map(prepared, parts)), placement.budget)
+    resident, streamed, whole, size, spare = planned
+    local = LocalShards(backend, tuple(part.load(backend, spare) for part in resident))
     shards: Shards = local if whole else StreamedShards(local, tuple(streamed))
     pieces = resident + streamed
     for part, shard in zip(pieces, shards.in_turn(), strict=True):

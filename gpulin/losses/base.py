@@ -45,6 +45,9 @@ class Loss:
     coupled: ClassVar[bool] = True
     """Whether only differences of scores matter. Otherwise each class has its own term."""
 
+    one_rival: ClassVar[bool] = False
+    """Whether a row's slopes are all 0, or else -1 at its label and 1 at one other class."""
+
     parameter: float = 0.0
     """The one scalar that a kernel is given for this loss."""
 

@@ -107,6 +107,7 @@ def _threshold(V: Array, own: Array) -> tuple[Array, Array, Array]:
 
 class Hinge(KinkedLoss):
     proximal = ProximalHinge
+    one_rival = True
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
         return _worst_violation(S, targets.y, target_margins(targets), tie_counts=False)
@@ -120,5 +121,7 @@ class Hinge(KinkedLoss):
 
 
 class Perceptron(Loss):
+    one_rival = True
+
     def evaluate(self, S: Array, targets: Targets) -> Array:
         return _worst_violation(S, targets.y, 0.0, tie_counts=True)

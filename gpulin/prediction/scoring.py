@@ -112,12 +112,13 @@ class Runner:
 
         if backend is NUMPY or is_on_device(X):
             matrix = backend.matrix(X)
+            matrix = matrix if self.limit is None else matrix.within(0)
             return work(Scorer(self.model, backend, matrix.dtype), matrix, 0)
         pieces = self._pieces(X, backend)
         scorer, whole = Scorer(self.model, backend, X.dtype), None
         with prefetched(backend, lambda rows: matrix_of(backend, X, rows), pieces) as matrices:
             for rows, matrix in zip(pieces, matrices, strict=True):
-                part = backend.get(work(scorer, matrix, rows.start))
+                part = backend.get(work(scorer, matrix.within(0), rows.start))
                 if whole is None:
                     whole = np.empty((X.shape[0], *part.shape[1:]), part.dtype)
                 whole[rows.start : rows.stop] = part

@@ -58,6 +58,7 @@ class Plan(NamedTuple):
     streamed: list[Part]
     whole: bool
     resident_bytes: int
+    spare_bytes: int = 0  # into which a pass's chunks may grow
 
 
 def available(backend: Backend, limit: int | None) -> int:
@@ -153,8 +154,9 @@ def plan(backend: Backend, parts: Sequence[Part], budget: Budget) -> Plan:
     held = sum(map(sizes.held, parts))
     lone = budget.lone_preconditioner * (len(parts) == 1)
     from_file = any(is_mapped(part.X) and not isinstance(part.rows, range) for part in parts)
-    if not from_file and held + max(map(sizes.working, parts)) + lone <= room:
-        return Plan(list(parts), [], True, held)
+    spare = room - held - max(map(sizes.working, parts)) - lone
+    if not from_file and spare >= 0:
+        return Plan(list(parts), [], True, held, spare)
 
     most = min(room // 2, MOST_STREAMING[backend.name])
     pieces = [piece for part in parts for piece in cut(part, sizes.streaming, most)]

@@ -93,9 +93,10 @@ class Part:
         rows = self.rows[examples.start * span : examples.stop * span]
         return replace(self, rows=rows, targets=self.targets[examples])
 
-    def load(self, backend: Backend) -> Shard:
+    def load(self, backend: Backend, spare_bytes: int = 0) -> Shard:
         targets = replace(self.targets.converted(backend.put), y=backend.put(self.targets.y))
-        return Shard(backend, matrix_of(backend, self.X, self.rows), targets, self.head)
+        matrix = matrix_of(backend, self.X, self.rows).within(spare_bytes)
+        return Shard(backend, matrix, targets, self.head)
 
     def revised(self, loaded: Shard, revision: Revision) -> "Part":
         """With the revision of its `loaded` form. Only what changed comes back from the card."""

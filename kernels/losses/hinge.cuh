@@ -10,13 +10,13 @@ struct WorstViolation {
     static __device__ T evaluate(Row& row, const Example<T>& example) {
         const int y = example.label;
         const T own = row.at(y);
-        const auto violation = [&](int k, T s) {
-            return k == y ? -infinity<T>() : (s - own) + (PERCEPTRON ? T(0) : example.margin(k));
-        };
-        const T worst = row_max(row, violation);
-        const int rival = row_find(row, violation, worst);
-        const T violated = PERCEPTRON ? worst >= 0 : worst > 0;
-        row.write([&](int k, T) { return k == y ? -violated : k == rival ? violated : T(0); });
+        // Without costs, the worst violator is the best of the other scores.
+        const bool costs = !PERCEPTRON && example.costs;
+        const Best<T> rival = row_best(row, [&](int k, T s) {
+            return k == y ? -infinity<T>() : costs ? (s - own) + example.margin(k) : s;
+        });
+        const T worst = costs ? rival.term : (rival.term - own) + T(!PERCEPTRON);
+        write_rival(row, y, rival.k, PERCEPTRON ? worst >= 0 : worst > 0);
         return larger(worst, T(0));
     }
 };
@@ -74,15 +74,13 @@ struct ProximalHinge {
     }
 };
 
-// Not a loss, but it fits the same kernels: a slope of 1 at the first class of highest score.
+// Not a loss, but it fits a choosing row: the first class of highest score.
 struct BestClass {
     static constexpr bool coupled = true;
 
     template <class Row, class T>
     static __device__ T evaluate(Row& row, const Example<T>&) {
-        const auto score = [](int, T s) { return s; };
-        const int best = row_find(row, score, row_max(row, score));
-        row.write([&](int k, T) { return T(k == best); });
+        row.chosen = row_best(row, [](int, T s) { return s; }).k + row.first;
         return 0;
     }
 };

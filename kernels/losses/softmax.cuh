@@ -8,16 +8,17 @@ struct Softmax {
     template <class Row, class T>
     static __device__ T evaluate(Row& row, const Example<T>& example) {
         const int y = example.label;
-        const T top = row_max(row, [](int, T s) { return s; });
-        const T own = row.at(y) - top, own_term = exponential(own);
+        const T own = row.at(y);
         // The rivals are summed apart: beside the true class's 1, a tiny loss would round to 0.
-        const auto rival_term = [&](int k, T s) {
-            return exponential((k == y ? -infinity<T>() : s) - top);
-        };
-        const T rivals = row_sum(row, rival_term);
+        const auto rival = [&](int k, T s) { return k == y ? -infinity<T>() : s; };
+        const Exponentials<T> others = row_exponentials(row, rival);
+        const T top = larger(others.top, own), scale = exponential(others.top - top);
+        const T rivals = others.total * scale, own_term = exponential(own - top);
         const T share = reciprocal(rivals + own_term);
-        row.write([&](int k, T s) { return (k == y ? -rivals : rival_term(k, s)) * share; });
-        return log1p(rivals + (own_term - 1)) - own;
+        // These are the exponentials of the sum above, so a row in registers takes them only once.
+        row.write([&](int k, T s) { return exponential(rival(k, s) - others.top); }, scale * share);
+        row.amend(y, -rivals * share);
+        return log1p(rivals + (own_term - 1)) - (own - top);
     }
 };
 
@@ -27,9 +28,8 @@ struct SoftLabelSoftmax {
 
     template <class Row, class T>
     static __device__ T evaluate(Row& row, const Example<T>& example) {
-        const T top = row_max(row, [](int, T s) { return s; });
-        const T total = row_sum(row, [&](int, T s) { return exponential(s - top); });
-        const T share = reciprocal(total), log_total = log(total);
+        const Exponentials<T> all = row_exponentials(row, [](int, T s) { return s; });
+        const T top = all.top, share = reciprocal(all.total), log_total = log(all.total);
         T value = 0;
         row.write([&](int k, T s) {
             value += example.table[k] * (log_total - (s - top));

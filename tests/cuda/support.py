@@ -4,9 +4,12 @@ import re
 
 import numpy as np
 
+from gpulin.backends.cuda.backend import CudaBackend
 from gpulin.backends.cuda.plan.limits import Limits
+from gpulin.backends.cuda.plan.paths import nearest_path
 from gpulin.backends.cuda.sources import KERNELS
-from gpulin.check import BOUNDS, EVERY_LOSS, random_problem
+from gpulin.backends.reference import BOUNDS, random_problem
+from gpulin.check import EVERY_LOSS
 
 CARDS = {
     "T4": Limits((7, 5), multiprocessors=40, threads=1024, shared_bytes=65536),
@@ -20,10 +23,18 @@ def problem_of(loss, *shape, **options):
     return random_problem(EVERY_LOSS[loss], *shape, **options)
 
 
-def assert_exact(device, problem, X=None, bound=None):
+def along(device, wanted):
+    """The device's backend, held to the path nearest the wanted one. NumPy has only one."""
+    if device.name == "numpy" or wanted is None:
+        return device.backend
+    card = device.backend.device
+    return CudaBackend(card, lambda job: nearest_path(card.limits, job, wanted))
+
+
+def assert_exact(device, problem, X=None, bound=None, wanted=None):
     """The value, dW and db are float64's, in the dtypes promised. Returns them."""
-    found = problem.solve(device.backend, X)
-    assert [part.dtype for part in found] == [np.float64, problem.W.dtype, problem.W.dtype]
+    found = problem.solve(along(device, wanted), X)
+    assert [part.dtype for part in found] == [np.float64, problem.dtype, problem.dtype]
     assert [part.shape for part in found] == [(), problem.W.shape, problem.W.shape[:1]]
     assert problem.error(found) <= (bound or BOUNDS[problem.X.dtype.name])
     return found

@@ -53,7 +53,7 @@ def test_an_old_card_is_refused():
         Device(cupy_with_card("70"), 0)
 
 
-def test_cublas_is_called_as_its_signature_says(monkeypatch):
+def test_cublas_is_called_as_its_signature_says():
     require_cupy()
     device, calls = Device(cupy_with_card("120"), 0), []
     cublas = device.cublas
@@ -64,9 +64,8 @@ def test_cublas_is_called_as_its_signature_says(monkeypatch):
 
     names = ("gemmEx", "gemmStridedBatchedEx", "getPointerMode", "setPointerMode")
     device.cublas = SimpleNamespace(**vars(cublas) | {name: recorder(name) for name in names})
-    monkeypatch.setattr(blas, "column_sums", lambda *arguments: None)
     slopes, X = XP.empty((300, 8), np.float16), XP.empty((300, 24), np.float16)[:, :16]
-    blas.add_adjoint(device, slopes, X, XP.empty((8, 16), np.float32), None, False, 128)
+    blas.sliced_adjoint(device, slopes, X, None, 128)
 
     batch, rest = (call for call in calls if "m" in call)
     shared = {

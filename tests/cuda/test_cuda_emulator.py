@@ -9,7 +9,7 @@ from gpulin.backends.cuda.sources import source_of
 from gpulin.data.arrays import is_on_device
 from tests.cuda.nvrtc import require_cupy
 from tests.emulator import DeviceArray, KernelFault, cupy_rules
-from tests.emulator.compiler import Kernel
+from tests.emulator.compiler import Kernel, tensor_product
 from tests.emulator.namespace import XP
 
 
@@ -54,6 +54,21 @@ def test_shared_memory_is_nan_until_a_copy_is_awaited():
         list(run(f"{copy} await_copies<0>(); __syncthreads(); a[t] = s[63 - t];"))
         == [*range(64)][::-1]
     )
+
+
+@pytest.mark.parametrize(("kept_bits", "expected"), [(25, 1 + 2**-22), (24, 1)])
+def test_tensor_cores_cut_each_term_and_their_sum_towards_zero(kept_bits, expected):
+    # Beside a 1, only an H100 keeps 2⁻²⁵. It then has ten of them, and a float holds eight.
+    terms = np.array([1] + [1.75 * 2**-25] * 10 + [0] * 5)
+    A = np.array([[terms, -terms]])
+    assert tensor_product(A, np.ones((1, 16, 1)), kept_bits).tolist() == [[[expected], [-expected]]]
+
+
+def test_mma_sums_as_the_products_do():
+    body = "float c[4] = {1, 1, 1, 1}; unsigned w = 0x33603360, x[4] = {w, w, w, w};"  # 1.75·2⁻²⁵
+    assert set(run(f"{body} mma_bfloat(c, x, 0x3f803f80, 0x3f803f80); a[t] = c[3];")) == {
+        1 + 2**-21
+    }
 
 
 def test_threads_can_run_in_reverse():

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpulin.check import BOUNDS, EVERY_LOSS, relative_error, tensor_cores
+from gpulin.backends.cuda.plan.job import ON_THE_HOST
+from gpulin.backends.reference import BOUNDS, relative_error
+from gpulin.check import EVERY_LOSS, FUSED, SHORT_CUBLAS, TENSOR_ONE_READ
 from gpulin.model import each_class, top_classes
-from tests.cuda.support import assert_exact, problem_of
+from tests.cuda.support import along, assert_exact, problem_of
 
 
 def _padded(put, X, before, after):
@@ -31,17 +33,29 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("stored", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("K", "opt_in"), [(3, False), (50, False), (33, True)])
+@pytest.mark.parametrize(
+    ("loss", "K", "wanted"),
+    [
+        ("Softmax", 3, None),
+        ("Softmax", 50, FUSED),
+        ("Softmax", 50, SHORT_CUBLAS),
+        ("Softmax", 33, TENSOR_ONE_READ),
+        ("Hinge", 300, None),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts_of_x(device, layout, K, opt_in, stored):
-    problem = problem_of("Softmax", 270 if K == 50 else 70, 64, K, stored=stored)
+def test_layouts_of_x(device, layout, loss, K, wanted, stored):
+    problem = problem_of(loss, 70, 64, K, stored=stored)
     X = LAYOUTS[layout](device.put, problem.X)
-    with tensor_cores(opt_in):
-        assert_exact(device, problem, X)
+    assert_exact(device, problem, X, wanted=wanted)
     assert device.get(X).tobytes() == problem.X.tobytes()
 
 
-@pytest.mark.parametrize("options", [{}, {"stored": "float16"}, {"density": 0.3}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stored": "float16"}, {"stored": "float16", "weights": "float16"}, {"density": 0.3}],
+)
 @pytest.mark.parametrize("K", [3, 50])
 @pytest.mark.parametrize("layout", ["fortran", "stepped columns", "reversed rows", "padded oddly"])
 def test_layouts_of_everything_else(device, layout, K, options):
@@ -118,24 +132,36 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("loss", ["Hinge", "OvaHinge", "ProximalHinge"])
-@pytest.mark.parametrize("shape", [(21, 7), (21, 50), (64, 33), (21, 300)])
+@pytest.mark.parametrize(
+    ("shape", "wanted"),
+    [
+        ((21, 7), None),
+        ((21, 50), FUSED),
+        ((64, 33), TENSOR_ONE_READ),
+        ((21, 300), None),
+        ((21, 7), ON_THE_HOST),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("fault", FAULTS)
-def test_bad_input_gives_nan_and_stays_in_bounds(emulator, fault, shape, loss):
-    emulator.limit(scratch_bytes=50_000)  # small enough that the hinge's violators are gathered
+def test_bad_input_gives_nan_and_stays_in_bounds(emulator, fault, shape, wanted, loss):
     problem = problem_of(loss, 40, *shape)
     name, value = FAULTS[fault]
     array = problem.X[:, -1] if name == "X" else getattr(problem.targets, name)
     array[-1] = shape[1] if value is None else value
-    with tensor_cores(True):
-        assert np.isnan(problem.solve(emulator.backend)[0])
+    with np.errstate(all="ignore"):
+        assert np.isnan(problem.solve(along(emulator, wanted))[0])
 
 
+@pytest.mark.parametrize("wanted", [None, ON_THE_HOST], ids=str)
 @pytest.mark.parametrize("loss", EVERY_LOSS)
-def test_row_loss_marks_only_the_bad_rows(emulator, loss):
+def test_row_loss_marks_only_the_bad_rows(emulator, loss, wanted):
     problem = problem_of(loss, 9, 2, 333)
     S = problem.exact_rows()[0].astype(np.float32)
     S[[1, 2, 3], 200] = np.nan, np.inf, -np.inf
     problem.targets.y[[5, 6]] = -1, 333
     S = emulator.put(S)
-    values = emulator.backend.row_loss(problem.loss, S, problem.targets_on(emulator.backend), S)
+    backend = along(emulator, wanted)
+    with np.errstate(all="ignore"):
+        values = backend.row_loss(problem.loss, S, problem.targets_on(backend), S)
     assert list(np.flatnonzero(np.isnan(emulator.get(values)))) == [1, 2, 3, 5, 6]

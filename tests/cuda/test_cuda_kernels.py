@@ -5,9 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpulin.check import BOUNDS, EVERY_LOSS, CheckResult, relative_error, run_checks, tensor_cores
+from gpulin.backends.cuda.plan.job import Method, Path
+from gpulin.backends.reference import BOUNDS, off_the_kinks, relative_error
+from gpulin.check import (
+    EVERY_LOSS,
+    FMAS,
+    FUSED,
+    SHORT_CUBLAS,
+    TENSOR_ONE_READ,
+    TENSOR_PRODUCTS,
+    CheckResult,
+    checks,
+)
 from tests.cuda.support import (
     CARDS,
+    along,
     assert_exact,
     assert_same_bits,
     declared_kernels,
@@ -15,36 +27,46 @@ from tests.cuda.support import (
     problem_of,
 )
 
+ONE_READ, GATHERED = Path(Method.ONE_READ), Path(None, Method.GATHER)
+BFLOAT, OWN_BFLOAT = {"stored": "bfloat16"}, {"stored": "bfloat16", "weights": "bfloat16"}
+
 PATHS = {
-    # name: (n, d, K), options, a kernel that marks the path
-    "eight lanes a row": ((700, 54, 7), {}, "one_read"),
-    "sixteen lanes a row": ((300, 100, 9), {}, "one_read"),
-    "a warp a row": ((150, 200, 10), {}, "one_read"),
-    "warps share a row": ((150, 784, 10), {}, "one_read"),
-    "rows too wide for groups of eight": ((37, 5001, 2), {}, "one_read"),
-    "classes in several rounds": ((300, 16, 26), {}, "one_read"),
-    "float64 in one read": ((150, 201, 5), {"stored": "float64"}, "one_read"),
-    "odd 16-bit rows in one read": ((150, 201, 3), {"stored": "bfloat16"}, "one_read"),
-    "a thread a row of scores": ((300, 9, 64), {}, "score_rows"),
-    "half a warp a row of scores": ((35, 9, 301), {}, "score_rows"),
-    "a warp a row of scores": ((30, 9, 601), {}, "score_rows"),
-    "a block a row of scores": ((5, 3, 4001), {}, "score_rows"),
-    "stacked parts of W": ((70, 200, 49), {"stored": "bfloat16"}, "split_values"),
-    "stacked parts for a warp": ((70, 200, 201), {"stored": "bfloat16"}, "split_values"),
-    "X repeated": ((70, 9, 49), {"stored": "bfloat16"}, "split_values"),
-    "scaled float16": ((70, 200, 49), {"stored": "float16"}, "largest_magnitude"),
-    "sparse": ((300, 90, 5), {"density": 0.05}, "segment_sums"),
+    # name: (n, d, K), options, the path, a kernel that marks it
+    "eight lanes a row": ((700, 54, 7), {}, None, "one_read"),
+    "sixteen lanes a row": ((300, 100, 9), {}, None, "one_read"),
+    "a warp a row": ((150, 200, 10), {}, None, "one_read"),
+    "warps share a row": ((150, 784, 10), {}, None, "one_read"),
+    "rows too wide for groups of eight": ((37, 5001, 2), {}, None, "one_read"),
+    "classes in several rounds": ((300, 16, 26), {}, ONE_READ, "one_read"),
+    "float64 in one read": ((150, 201, 5), {"stored": "float64"}, None, "one_read"),
+    "odd 16-bit rows in one read": ((150, 201, 3), OWN_BFLOAT, None, "one_read"),
+    "tensor cores in one read": ((100, 136, 33), OWN_BFLOAT, TENSOR_ONE_READ, "tensor_one_read"),
+    "the loss in the epilogue": ((300, 200, 49), BFLOAT, FUSED, "tensor_slopes"),
+    "256 classes in the epilogue": ((150, 40, 256), OWN_BFLOAT, FUSED, "tensor_slopes"),
+    "classes in several tiles": ((70, 40, 301), {}, TENSOR_PRODUCTS, "tensor_product"),
+    "part of a warp a row of scores": ((300, 9, 64), {}, FMAS, "score_rows"),
+    "a warp a row of scores": ((30, 9, 601), {}, FMAS, "score_rows"),
+    "a block a row of scores": ((5, 3, 4001), {}, FMAS, "score_rows"),
+    "parts of W in cuBLAS": ((70, 200, 49), BFLOAT, SHORT_CUBLAS, "split_values"),
+    "scaled float16": ((70, 200, 49), {"stored": "float16"}, SHORT_CUBLAS, "largest_magnitude"),
+    "sparse": ((300, 90, 5), {"density": 0.05}, None, "segment_sums"),
 }
 
 
-def test_every_check_passes(device):
-    results = list(run_checks(device.backend))
-    assert len(results) > 60
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_check_passes(device, half):
+    results = [check.run(device.backend) for check in list(checks(device.backend))[half::2]]
+    assert len(results) > 40
     assert [result for result in results if not result.passed] == []
-    if device.name == "emulator":
-        assert kernels_run(device) == declared_kernels()
-        assert any("BFloat, 32, 1024" in launch.kernel for launch in device.card.launches)
-        assert any("<Hinge, float, Size" in launch.kernel for launch in device.card.launches)
+
+
+def test_the_checks_reach_every_kernel(emulator, monkeypatch):
+    monkeypatch.setattr(emulator.card, "launch", lambda k, *_: emulator.card.launches.append(k))
+    with np.errstate(all="ignore"):
+        assert not all([check.run(emulator.backend).passed for check in checks(emulator.backend)])
+    assert kernels_run(emulator) == declared_kernels()
+    assert any("1, 32, 1024" in launch.kernel for launch in emulator.card.launches)
+    assert any("Hinge>, float, Size" in launch.kernel for launch in emulator.card.launches)
 
 
 def test_nan_fails_a_comparison():
@@ -54,18 +76,19 @@ def test_nan_fails_a_comparison():
 @pytest.mark.parametrize("loss", ["Softmax", "ProximalHinge"])
 @pytest.mark.parametrize("path", PATHS)
 def test_a_path_is_exact_and_repeatable(device, path, loss):
-    shape, options, _ = PATHS[path]
+    shape, options, wanted, _ = PATHS[path]
     problem = problem_of(loss, *shape, **options)
-    assert_same_bits(assert_exact(device, problem), problem.solve(device.backend))
+    found = assert_exact(device, problem, wanted=wanted)
+    assert_same_bits(found, problem.solve(along(device, wanted)))
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_thread_order_changes_no_bit(emulator, path):
-    shape, options, kernel = PATHS[path]
+    shape, options, wanted, kernel = PATHS[path]
     problem = problem_of("Softmax", *shape, **options)
-    forward = problem.solve(emulator.backend)
+    forward = problem.solve(along(emulator, wanted))
     emulator.card.reverse = True
-    assert_same_bits(forward, problem.solve(emulator.backend))
+    assert_same_bits(forward, problem.solve(along(emulator, wanted)))
     assert kernel in kernels_run(emulator)
 
 
@@ -108,97 +131,94 @@ def test_float64_weights_set_the_arithmetic(device, K, stored):
 
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize(
-    "path", ["warps share a row", "stacked parts of W", "a block a row of scores"]
+    "path", ["warps share a row", "the loss in the epilogue", "a block a row of scores"]
 )
 def test_every_card_gets_a_correct_kernel(emulator, card, path):
     emulator.card.limits = CARDS[card]._replace(multiprocessors=2)
-    shape, options, _ = PATHS[path]
-    assert_exact(emulator, problem_of("Softmax", *shape, **options))
+    shape, options, wanted, _ = PATHS[path]
+    assert_exact(emulator, problem_of("Softmax", *shape, **options), wanted=wanted)
 
 
 @pytest.mark.parametrize("loss", EVERY_LOSS)
-def test_a_row_longer_than_shared_memory(emulator, loss):
-    emulator.limit(shared_bytes=8192)
-    assert_exact(emulator, problem_of(loss, 3, 2, 11003))
-    assert emulator.card.launches[0].kernel.endswith(", 1024>")
+def test_a_row_too_long_for_registers(emulator, loss):
+    emulator.limit(shared_bytes=8192, threads=512)  # one block, which takes every row
+    assert_exact(emulator, problem_of(loss, 3, 2, 11003), wanted=FMAS)
+    assert emulator.card.launches[0].kernel.startswith("long_rows")
 
 
 @pytest.mark.parametrize("stored", BOUNDS)
 @pytest.mark.parametrize("scratch_bytes", [64, 20_000, 400_000])
 def test_chunks_of_any_size(emulator, scratch_bytes, stored):
-    emulator.limit(scratch_bytes=scratch_bytes)
-    assert_exact(emulator, problem_of("Softmax", 50 + scratch_bytes // 200, 24, 50, stored=stored))
+    emulator.limit(scratch_bytes=scratch_bytes, free_bytes=0)
+    problem = problem_of("Softmax", 50 + scratch_bytes // 200, 24, 50, stored=stored)
+    for wanted in (FUSED, SHORT_CUBLAS, FMAS):
+        assert_exact(emulator, problem, wanted=wanted)
 
 
 @pytest.mark.parametrize("stored", BOUNDS)
-@pytest.mark.parametrize(("loss", "d"), [("Hinge", 40), ("Perceptron", 41)])
-def test_violators_are_gathered_without_a_second_product(emulator, loss, d, stored):
-    emulator.limit(scratch_bytes=100_000)
-    problem = problem_of(loss, 500, d, 130, stored=stored)
-    problem.targets.y[::2] = 3  # a class long enough to be cut into pieces
-    found = assert_exact(emulator, problem)
-    assert "segment_sums" in kernels_run(emulator)
+@pytest.mark.parametrize(
+    ("loss", "n", "d", "K"),
+    [("Hinge", 2500, 40, 130), ("Perceptron", 500, 41, 300), ("Hinge", 900, 264, 3)],
+    ids=["a list that fills", "odd rows in chunks", "slices and tiles"],
+)
+def test_violators_are_gathered_without_a_second_product(emulator, loss, n, d, K, stored):
+    emulator.limit(scratch_bytes=100_000, free_bytes=0)
+    problem = problem_of(loss, n, d, K, stored=stored)
+    problem.targets.y[::2] = 2  # a class that most rows name
+    found = assert_exact(emulator, off_the_kinks(problem), wanted=GATHERED)
+    assert "gather_rows" in kernels_run(emulator)
     emulator.card.reverse = True
-    assert_same_bits(found, problem.solve(emulator.backend))
+    assert_same_bits(found, off_the_kinks(problem).solve(along(emulator, GATHERED)))
 
 
-TENSOR_SHAPES = [(256, 13), (130, 24), (136, 33), (200, 64), (96, 65), (192, 128), (768, 32)]
+TENSOR_SHAPES = [(256, 13), (130, 24), (136, 33), (200, 64), (96, 65), (96, 128), (512, 32)]
 
 
 @pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(("d", "K"), TENSOR_SHAPES)
 def test_tensor_core_kernel(device, d, K, stored):
     # The parts of W and of the slopes leave 16-bit X as accurate as float32.
-    with tensor_cores(True):
-        assert_exact(
-            device, problem_of("Softmax", 37, d, K, stored=stored), bound=BOUNDS["float32"]
-        )
+    problem = problem_of("Softmax", 37, d, K, stored=stored)
+    assert_exact(device, problem, bound=BOUNDS["float32"], wanted=TENSOR_ONE_READ)
     assert device.name != "emulator" or "tensor_one_read" in kernels_run(device)
 
 
-@pytest.mark.parametrize("stored", ["float32", "bfloat16"])
-def test_tensor_core_kernel_over_many_tiles(emulator, stored):
+def test_tensor_core_kernel_over_many_tiles(emulator):
     emulator.card.guarded = False
     # Each of two blocks takes enough tiles to empty its registers on the way.
-    problem = problem_of("Softmax", 8400 if stored == "bfloat16" else 1700, 64, 33, stored=stored)
-    with tensor_cores(True):
-        found = assert_exact(emulator, problem, bound=BOUNDS["float32"])
-        emulator.card.reverse = True
-        assert_same_bits(found, problem.solve(emulator.backend))
+    problem = problem_of("Softmax", 16500, 64, 33, stored="bfloat16")
+    found = assert_exact(emulator, problem, bound=BOUNDS["float32"], wanted=TENSOR_ONE_READ)
+    emulator.card.reverse = True
+    assert_same_bits(found, problem.solve(along(emulator, TENSOR_ONE_READ)))
     assert kernels_run(emulator) == {"tensor_one_read", "finish_pass"}
 
 
-@pytest.mark.parametrize(("d", "K"), [(768, 100), (517, 57), (2100, 13)])
+@pytest.mark.parametrize(("d", "K"), [(264, 100), (517, 57), (2100, 13)])
 @pytest.mark.parametrize("loss", ["Softmax", "Hinge"])
 def test_tensor_core_products(emulator, loss, d, K):
-    emulator.limit(scratch_bytes=270 * 4 * K)  # two chunks, the second ragged
-    problem = problem_of(loss, 275, d, K)
-    with tensor_cores(True):
-        found = assert_exact(emulator, problem)
-        emulator.card.guarded, emulator.card.reverse = False, True
-        assert_same_bits(found, problem.solve(emulator.backend))
-    assert "tensor_product" in kernels_run(emulator)
+    emulator.limit(scratch_bytes=270 * (6 * K + 50), free_bytes=0)  # two chunks, the second ragged
+    problem, wanted = problem_of(loss, 275, d, K), FUSED._replace(adjoint=Method.TENSOR_PRODUCT)
+    found = assert_exact(emulator, problem, wanted=wanted)
+    emulator.card.guarded, emulator.card.reverse = False, True
+    assert_same_bits(found, problem.solve(along(emulator, wanted)))
+    assert {"tensor_slopes", "tensor_product"} <= kernels_run(emulator)
 
 
 def test_tensor_core_adjoint_in_slices(emulator):
     emulator.limit(multiprocessors=3)
     problem = problem_of("Softmax", 801, 130, 13)
     slopes = problem.exact_rows()[2].astype(np.float32)
-    with tensor_cores(True):
-        found = emulator.backend.matrix(problem.X).adjoint(emulator.put(slopes), squared=True)
-    assert emulator.card.launches[0].blocks == (1, 3)
-    expected = slopes.T @ problem.X.astype(float) ** 2
+    found = along(emulator, TENSOR_PRODUCTS).matrix(problem.X).adjoint(emulator.put(slopes))
+    assert emulator.card.launches[1].blocks == (3,)
+    expected = slopes.T @ problem.X.astype(float)
     assert relative_error(emulator.get(found), expected) <= BOUNDS["float32"]
 
 
-def test_tensor_cores_are_opt_in(emulator):
-    for shape in ((20, 64, 33), (300, 768, 100), (20, 400, 401)):
-        problem_of("Softmax", *shape).solve(emulator.backend)
-    assert not kernels_run(emulator) & {"tensor_one_read", "tensor_product", "split_values"}
-
-
-@pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.parametrize("scale", [1e-12, 1e12, 5e37])
 def test_split_float32_products_at_any_scale(device, scale):
-    problem = problem_of("Softmax", 70, 400, 401)
-    with tensor_cores(True):
-        assert_exact(device, replace(problem, X=problem.X * scale, W=problem.W / scale))
+    problem = problem_of("Softmax", 70, 40, 301)
+    problem.targets.weights[:] /= max(scale, 1) ** 0.5
+    scaled = replace(problem, X=problem.X * scale, W=problem.W / min(scale, 1e30))
+    if scale > 1e30:  # the largest float is finite in its parts too
+        scaled.X[0, 0], scaled.W[...] = np.finfo(np.float32).max, 0
+    assert_exact(device, scaled, wanted=TENSOR_PRODUCTS)

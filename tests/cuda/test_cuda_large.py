@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from gpulin.backends.cuda import launch
-from gpulin.backends.cuda.dense import DenseMatrix
+from gpulin.backends.cuda.plan.job import Job, Task
 from gpulin.backends.cuda.plan.one_read import one_read
-from gpulin.check import BOUNDS, EVERY_LOSS, relative_error, tensor_cores
+from gpulin.backends.reference import BOUNDS, relative_error
+from gpulin.check import EVERY_LOSS, FUSED, SHORT_CUBLAS, TENSOR_ONE_READ, TENSOR_PRODUCTS
 from gpulin.losses import Targets
 from tests.cuda.support import assert_exact, problem_of
 from tests.emulator import DeviceArray
@@ -29,7 +30,8 @@ def ending_in(last_rows, n):
 
 def test_the_last_block_of_a_one_read_pass(emulator):
     problem, card, n = problem_of("Softmax", 8, 784, 10), emulator.card, 2**23
-    plan = one_read(card.limits, "Softmax", problem.X.dtype, problem.W.dtype, 784, 10)
+    job = Job(Task.GRADIENT, n, 784, 10, problem.X.dtype, problem.W.dtype, loss="Softmax")
+    plan = one_read(card.limits, job)
     assert plan.tile_rows == 8
     gradients, values = untouched(n // 8, 7850, np.float32), untouched(n // 8, 1, np.float64)
     X, y, weights = (
@@ -51,6 +53,7 @@ def test_the_last_row_of_scores(emulator, K):
     S, y = ending_in(scores.astype(np.float32), n), ending_in(problem.targets.y, n)
     cost = problem.targets_on(emulator.backend).cost
     emulator.card.last_only = True
+    emulator.limit(multiprocessors=2**31 - 1)  # so that each block takes one tile
     targets = Targets(y, None, ending_in(problem.targets.table, n), cost)
     found = emulator.backend.row_loss(problem.loss, S, targets, S)
     assert relative_error(emulator.get(found[-1:]), values) <= BOUNDS["float32"]
@@ -72,20 +75,21 @@ def test_scores_past_2_to_the_31(gpu, K):
 
 
 @pytest.mark.parametrize(
-    ("loss", "shape", "stored"),
+    ("loss", "shape", "stored", "wanted"),
     [
-        ("Softmax", (64, 33), "float32"),  # tensor_one_read
-        ("Softmax", (24, 50), "float16"),  # split_values
-        ("Hinge", (24, 300), "float32"),  # segment_sums
+        ("Softmax", (64, 33), "float32", TENSOR_ONE_READ),
+        ("Softmax", (24, 50), "float16", SHORT_CUBLAS),
+        ("Softmax", (24, 50), "float16", FUSED),
+        ("Softmax", (24, 300), "float32", TENSOR_PRODUCTS),
+        ("Hinge", (24, 300), "float32", None),  # gather_rows
     ],
+    ids=str,
 )
-def test_rows_past_2_to_the_32_values(emulator, loss, shape, stored):
+def test_rows_past_2_to_the_32_values(emulator, loss, shape, stored, wanted):
     problem = problem_of(loss, 40, *shape, stored=stored)
     X = untouched(40, 2**27, problem.X.dtype)[:, : shape[0]]
     X[:] = problem.X
-    emulator.limit(scratch_bytes=50_000)
-    with tensor_cores(True):
-        assert_exact(emulator, problem, DeviceArray(X))
+    assert_exact(emulator, problem, DeviceArray(X), wanted=wanted)
 
 
 @pytest.mark.gpu
@@ -103,7 +107,7 @@ def test_the_last_rows_past_2_to_the_31_score_as_they_do_alone(gpu, n, d, K, los
     X[last] = random.standard_normal((9, d), np.float32)
     W[-3:] = random.standard_normal((3, d), np.float32) / d**0.5
     targets = Targets(xp.full(n, K - 1), (xp.arange(n) >= last.start).astype(np.float32))
-    whole, alone = DenseMatrix(backend.device, X), DenseMatrix(backend.device, X[last].copy())
+    whole, alone = backend.matrix(X), backend.matrix(X[last].copy())
     found = [
         gpu.get(part[-3:] if part.ndim else part)
         for part in whole.loss_and_grad(EVERY_LOSS[loss], targets, W, None)

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 from gpulin.backends.heads import GroupHead, LabelFeatureHead
-from gpulin.check import BOUNDS, relative_error
+from gpulin.backends.reference import BOUNDS, relative_error
 from tests.cuda.support import assert_exact, assert_same_bits, problem_of
 
 STORAGE = {
@@ -23,7 +23,7 @@ STORAGE = {
 def small(device):
     """The device, with so little scratch on the emulator that every pass takes several chunks."""
     if device.name == "emulator":
-        device.limit(scratch_bytes=3000)
+        device.limit(scratch_bytes=3000, free_bytes=0)
     return device
 
 
@@ -73,6 +73,11 @@ def test_peaks(small, storage):
     X = problem_of("Softmax", 300, 12, 4, **STORAGE[storage]).X
     peaks = small.get(small.backend.matrix(X).peaks())
     assert peaks.dtype == np.float64 and np.array_equal(peaks, np.abs(as_float64(X)).max(axis=0))
+
+
+def test_peaks_of_sparse_float64_are_exact(device):
+    X = scipy.sparse.csr_array(np.array([[0.1, -1e-60, 0], [-0.05, 0, 1e60]]))
+    assert device.get(device.backend.matrix(X).peaks()).tolist() == [0.1, 1e-60, 1e60]
 
 
 def test_a_stepped_slice_of_sparse_rows(emulator):

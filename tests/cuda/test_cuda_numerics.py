@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpulin.check import BOUNDS, EVERY_LOSS, Problem, dtype_named, relative_error
+from gpulin.backends.reference import BOUNDS, Problem, dtype_named, relative_error
+from gpulin.check import EVERY_LOSS
 from gpulin.losses import Targets
 from tests.cuda.support import assert_exact, problem_of
 
@@ -99,7 +100,7 @@ def test_sums_of_equal_rows(device, K, stored):
 
 @pytest.mark.parametrize("scratch_bytes", [10_000, 300_000])
 def test_16_bit_sums_in_any_chunks(emulator, scratch_bytes):
-    emulator.limit(scratch_bytes=scratch_bytes)
+    emulator.limit(scratch_bytes=scratch_bytes, free_bytes=0)
     emulator.card.guarded = False
     assert_exact(emulator, equal_rows(4096, 8, 130, "bfloat16"))
 

@@ -1,35 +1,43 @@
 """No variant of a kernel goes unrun, and each compiles for real cards without spilling."""
 
 import re
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 from gpulin.backends.cuda.plan import rows
+from gpulin.backends.cuda.plan.job import CHOICES
 from gpulin.backends.cuda.sources import source_of
-from gpulin.check import BOUNDS, EVERY_LOSS, tensor_cores
+from gpulin.backends.reference import off_the_kinks
+from gpulin.check import EVERY_LOSS, FMAS, FUSED, TENSOR_ONE_READ
 from gpulin.losses import Loss
-from tests.cuda.nvrtc import compile_kernel
+from tests.cuda.nvrtc import compile_kernel, main_loop
 from tests.cuda.support import CARDS, assert_exact, declared_kernels
 from tests.cuda.variants import Case, variants_of, witnesses
 
 BENCHMARK_SHAPES = [(54, 7, "float32"), (784, 10, "float32"), (1024, 32, "bfloat16")]
+BENCHMARK_SHAPES += product([768], [100, 1000], ["bfloat16", "float32"])
+BENCHMARK_SHAPES += [(8, 32768, "bfloat16")]
+FLOAT32 = np.dtype(np.float32)
 
 
-@pytest.mark.parametrize("card", CARDS)
-def test_every_variant_is_reached_and_exact(emulator, card):
-    """The H100's variants, and those that only the other cards have."""
-    wanted = witnesses(card).keys() - (set() if card == "H100" else witnesses("H100").keys())
-    for case in dict.fromkeys(witnesses(card)[variant][0] for variant in sorted(wanted)):
-        case.device(emulator.card)
-        with tensor_cores(case.opt_in):
-            bound = BOUNDS[
-                case.stored if "16" in case.stored and case.dtype == "float32" else case.dtype
-            ]
-            assert_exact(emulator, case.problem(), bound=bound)
-    assert wanted <= {
-        variant for launch in emulator.card.launches for variant in variants_of(launch)
-    }
+@pytest.mark.parametrize(
+    ("card", "share"),
+    [("H100", 0), ("H100", 1), *((card, None) for card in CARDS if card != "H100")],
+)
+def test_every_variant_is_reached_and_exact(emulator, card, share):
+    """The H100's variants, in two halves, and those that only the other cards have."""
+    wanted = sorted(witnesses(card).keys() - (witnesses("H100").keys() if share is None else set()))
+    wanted = wanted if share is None else wanted[share::2]
+    emulator.card.limits = CARDS[card]
+    for case in dict.fromkeys(witnesses(card)[variant][0] for variant in wanted):
+        problem = replace(case.problem(), targets=replace(case.problem().targets, cost=None))
+        problem = off_the_kinks(problem)
+        assert_exact(emulator, problem, bound=problem.bound, wanted=case.wanted)
+    run = {variant for launch in emulator.card.launches for variant in variants_of(launch)}
+    assert run.issuperset(wanted)
 
 
 def test_every_kernel_has_a_variant():
@@ -46,17 +54,39 @@ def test_every_loss_has_a_twin_and_is_checked():
     assert ours - bases == set(EVERY_LOSS) <= structs
 
 
+def _row_kernel(card, loss, K, parts, in_pass=True):
+    options = {"parts": parts, "padded": True, "in_pass": in_pass, "reads_more": False}
+    return rows.score_rows(CARDS[card], loss, FLOAT32, K, **options).launch(1)
+
+
 def _every_loss(card):
-    for loss in EVERY_LOSS:
-        for d, K, opt_in in ((54, 7, False), (64, 33, True), (3, 50, False), (3, 60000, False)):
-            yield from Case(card, loss, d, K, opt_in=opt_in).launches()
+    cases = [
+        Case(card, loss, d, K, n=2, wanted=wanted)
+        for loss in EVERY_LOSS
+        for d, K, wanted in (
+            (54, 7, None), (64, 33, TENSOR_ONE_READ), (3, 50, FUSED),
+            (3, 50, FMAS), (3, 60000, FMAS),
+        )
+    ]  # fmt: skip
     for loss in ("Softmax", "Hinge", "ProximalHinge", "CoupledQuadratic"):
-        yield from Case(card, loss, 3, 60000, "float64", "float64").launches()
-        for d, K, stored in BENCHMARK_SHAPES:
-            yield from Case(card, loss, d, K, stored, opt_in=True).launches()
+        cases.append(Case(card, loss, 3, 60000, "float64", "float64", n=2))
+        cases += [Case(card, loss, d, K, type, type, n=2) for d, K, type in BENCHMARK_SHAPES]
+    for case in cases:
+        yield from case.dry_run(like=case._replace(d=1).problem())[0].launches
     for K in (10, 300, 600, 4000, 60000):
-        types = np.dtype(np.float32), np.dtype(np.int64)
-        yield rows.score_rows(CARDS[card], "BestClass", *types, 1, K, False)[0]
+        yield _row_kernel(card, "BestClass", K, CHOICES)
+
+
+@pytest.mark.parametrize(
+    ("loss", "forms", "most"), [("Softmax", (0, 1, 2, 3), 28), ("Hinge", (0, CHOICES), 15)]
+)
+def test_instructions_for_each_score_in_the_row_kernel(tmp_path, loss, forms, most):
+    launches = [_row_kernel("H100", loss, 1000, parts) for parts in forms]
+    for launch in (*launches, _row_kernel("H100", loss, 1000, 0, in_pass=False)):
+        compiled = compile_kernel(launch, (9, 0))
+        assert ", 32, 4, 8, " in launch.kernel  # a warp a row, and one row each time round
+        assert 5 < main_loop(compiled.cubin, tmp_path) * 32 / 1000 <= most
+        assert compiled.local_bytes == 0
 
 
 @pytest.mark.parametrize("group", ["variants", "losses"])

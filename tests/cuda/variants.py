@@ -1,5 +1,6 @@
 """Every variant of a kernel that planning can choose, found by sweeping it, each with a witness."""
 
+import re
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -8,15 +9,33 @@ import numpy as np
 import scipy.sparse
 
 from gpulin.backends.cuda.backend import CudaBackend
-from gpulin.check import EVERY_LOSS, Problem, dtype_named, tensor_cores
+from gpulin.backends.cuda.plan.job import ON_THE_HOST, Path
+from gpulin.backends.cuda.plan.paths import nearest_path, paths
+from gpulin.backends.reference import Problem, dtype_named
+from gpulin.check import EVERY_LOSS
 from gpulin.losses import Targets
 from tests.cuda.support import CARDS, problem_of
-from tests.emulator import EmulatedDevice
+from tests.emulator import DeviceArray, EmulatedDevice
 
 TYPES = [(stored, "float32") for stored in ("float32", "float16", "bfloat16", "float64")]
 TYPES += [("float64", "float64"), ("float32", "float64"), ("bfloat16", "float64")]
+TYPES += [("float16", "float16"), ("bfloat16", "bfloat16")]
 FEATURES = (3, 16, 54, 130, 400, 784, 1024, 2500, 5000)
-CLASSES = (2, 7, 16, 32, 60, 128, 300, 600, 4000, 60000)
+CLASSES = (2, 7, 16, 32, 60, 128, 200, 300, 600, 2000, 4000, 8000, 16000, 30000, 60000)
+
+
+class DryDevice(EmulatedDevice):
+    """Notes launches and products, and runs none."""
+
+    def __init__(self, limits):
+        super().__init__()
+        self.limits = limits
+
+    def launch(self, launch, *arguments):
+        self.launches.append(launch)
+
+    def gemm(self, sizes, *arguments):
+        self.products.append(sizes)
 
 
 class Case(NamedTuple):
@@ -25,85 +44,79 @@ class Case(NamedTuple):
     d: int
     K: int
     stored: str = "float32"
-    dtype: str = "float32"
+    weights: str = "float32"
     index: str | None = None  # the type of CSR indices; None for dense X
-    opt_in: bool = False
     n: int = 19
+    wanted: Path | None = None
 
-    def device(self, card):
-        # On a card this small the hinge gathers its violators, and few rows count as many.
-        card.limits = CARDS[self.card]._replace(
-            multiprocessors=1, scratch_bytes=1 << (14 if self.loss == "Hinge" else 28)
-        )
-        return card
-
-    def converted(self, problem):
-        X = problem.X.astype(dtype_named(self.stored))
-        if self.index:
-            X = scipy.sparse.csr_array(X)
-            X.indices, X.indptr = X.indices.astype(self.index), X.indptr.astype(self.index)
-        targets = problem.targets.converted(lambda array: array.astype(self.dtype))
-        return Problem(
-            problem.loss, X, targets, problem.W.astype(self.dtype), problem.b.astype(self.dtype)
-        )
+    def _stored(self, X):
+        if not self.index:
+            return X
+        X = scipy.sparse.csr_array(X)
+        X.indices, X.indptr = X.indices.astype(self.index), X.indptr.astype(self.index)
+        return X
 
     def problem(self):
-        return self.converted(problem_of(self.loss, self.n, self.d, self.K, stored=self.stored))
+        problem = problem_of(self.loss, self.n, self.d, self.K, self.stored, weights=self.weights)
+        return Problem(problem.loss, self._stored(problem.X), problem.targets, problem.W, problem.b)
 
-    def launches(self):
-        """What a pass would launch, without running it."""
-        card = self.device(DryDevice())
-        X, W = np.ones((self.n, self.d), np.float32), np.zeros((self.K, self.d), self.dtype)
-        targets = Targets(np.zeros(self.n, int))
-        with tensor_cores(self.opt_in):
-            self.converted(Problem(EVERY_LOSS[self.loss], X, targets, W, W[:, 0])).solve(
-                CudaBackend(card)
-            )
-        return card.launches
+    def dry_run(self, card=None, like=None):
+        """The device after a pass that ran nothing, and the pass's job. Of the arrays, only the
+        sizes are real; `like` gives the targets that the loss reads."""
+        card, jobs = card or DryDevice(CARDS[self.card]), []
 
+        def choose(job):
+            jobs.append(job)
+            return nearest_path(card.limits, job, self.wanted)
 
-class DryDevice(EmulatedDevice):
-    def launch(self, launch, *arguments):
-        self.launches.append(launch)
+        X = (np.ones if self.index else np.empty)((self.n, self.d), dtype_named(self.stored))
+        W = DeviceArray(np.zeros((self.K, self.d), dtype_named(self.weights)))
+        backend = CudaBackend(card, choose)
+        targets = like.targets_on(backend) if like else Targets(DeviceArray(np.zeros(self.n, int)))
+        matrix = backend.matrix(self._stored(X) if self.index else DeviceArray(X))
+        matrix.loss_and_grad(EVERY_LOSS[self.loss], targets, W, None)
+        return card, jobs[0]
 
-    def gemm(self, *arguments):
-        pass
+    def on_every_path(self):
+        every = paths(CARDS[self.card], self.dry_run()[1])
+        return [self._replace(wanted=path) for path in every if path != ON_THE_HOST]
 
 
 def variants_of(launch):
     """The template arguments that select different code; mere sizes and the loss are left out."""
-    name, _, arguments = launch.kernel.removesuffix(">").partition("<")
-    arguments = arguments.split(", ")
+    name, *arguments = re.findall(r"\w+", launch.kernel.replace("WithCosts<", ""))
     if name == "one_read":
-        _, stored, dtype, K, _, lanes, warps, rows, *_ = arguments
+        _, stored, weights, dtype, K, _, lanes, warps, rows, *_ = arguments
         shape = f"{lanes} lanes, {'one warp' if warps == '1' else 'warps'}, {rows} rows"
-        rounds = "rounds" if int(K) > 12 else "one round"
-        return [f"{name}: {part}" for part in (f"{stored} to {dtype}", f"{shape}, {dtype}", rounds)]
-    if name == "tensor_one_read":
-        _, stored, _, _, warps, _, _, parked, copy, *_ = arguments
-        parts = (f"{warps} feature warps", f"parked {parked}", f"copies of {copy}")
-        return [f"{name}: {stored}, {part}" for part in parts]
-    if name == "tensor_product":
-        return [f"{name}: adjoint {arguments[0]}, copies of {arguments[2]}"]
-    return [f"{name}: {', '.join(arguments[1:] if name == 'score_rows' else arguments)}"]
+        parts = [f"{stored} by {weights}", f"{shape}, {dtype}", f"rounds {int(K) > 12}"]
+    elif name == "tensor_one_read":
+        _, stored, weights, _, _, _, _, warps, _, _, parked, copy, *_ = arguments
+        parts = [f"{warps} feature warps", f"{stored}, copies of {copy}"]
+        parts += [f"{stored} by {weights}, parked {parked}"]
+    elif name in ("tensor_slopes", "tensor_product"):
+        adjoint, stored, _, count, row_blocks, _, depth, copy, _ = arguments[-9:]
+        parts = [f"by {count} parts", f"depth {depth}", f"copies of {copy}"]
+        parts = [f"adjoint {adjoint}, {stored}, {part}" for part in parts]
+        parts += [f"{row_blocks} row blocks, to {arguments[1:3]}"] * (name == "tensor_slopes")
+    elif name == "score_rows":
+        _, dtype, out, count, _, team, width, packets, _ = arguments
+        parts = [f"{dtype} to {count} {out}", f"{dtype}, team {team}, width {width}"]
+        parts += ["most packets"] * (packets == "16")
+    else:
+        parts = [", ".join(arguments[1:-1] if name == "long_rows" else arguments)]
+    return [f"{name}: {part}" for part in parts]
 
 
 def _cases(card):
-    for K, d, (stored, dtype) in product(CLASSES, FEATURES, TYPES):
-        if K * d <= 200_000:
-            yield Case(card, "Softmax", d, K, stored, dtype)
-            if dtype == "float32":
-                yield Case(card, "Softmax", d, K, stored, dtype, opt_in=True)
-            if d in (3, 16) and K > 100:
-                yield Case(card, "Hinge", d, K, stored, dtype)
+    for K, d, (stored, weights) in product(CLASSES, FEATURES, TYPES):
+        if K * d <= 200_000 and (K < 1000 or d == 3):
+            n = 19 if K < 1000 else 3
+            for loss in ("Softmax", "Hinge")[: 1 + (d in (3, 16) and K in (60, 200, 300, 60000))]:
+                yield from Case(card, loss, d, K, stored, weights, n=n).on_every_path()
     for K, index, stored, dtype in product(
-        (1, 4), ("int32", "int64"), *[("float32", "float64")] * 2
+        (1, 4, 50), ("int32", "int64"), *[("float32", "float64")] * 2
     ):
-        yield Case(card, "OvaLogistic", 9, K, stored, dtype, index)
-    for d in (260, 261):
-        yield Case(card, "Softmax", d, 128, opt_in=True, n=270)
-    for stored, dtype in TYPES:
-        yield Case(card, "Softmax", 3, 50, stored, dtype, n=20_000)  # sums in two levels
+        yield Case(card, "OvaLogistic", 9, K, stored, dtype, index, n=3)
 
 
 @cache
@@ -111,7 +124,7 @@ def witnesses(card):
     """For each variant on this card, a small case that launches it, and that launch."""
     found = {}
     for case in _cases(card):
-        for launch in case.launches():
+        for launch in case.dry_run()[0].launches:
             for variant in variants_of(launch):
                 found.setdefault(variant, (case, launch))
     return found

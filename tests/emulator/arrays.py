@@ -67,6 +67,8 @@ def apply_ufunc(ufunc, method, inputs, keywords):
     cupy_rules.check_ufunc(ufunc, method, inputs, keywords)
     if isinstance(keywords.get("out"), tuple) and len(keywords["out"]) == 1:
         keywords["out"] = keywords["out"][0]
+    if method == "at" and ufunc in (np.maximum, np.minimum) and inputs[0].dtype == np.float64:
+        inputs = (*inputs[:2], inputs[2].astype(np.float32))  # as CuPy's atomics round them
     result = compute(getattr(ufunc, method), inputs, keywords)
     _flush_subnormals(result)
     return result if "out" in keywords else in_c_order(result)

@@ -33,6 +33,7 @@ class Launch(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ("entry", "arguments", "extents")),
         *((name, ctypes.c_long) for name in ("extent_count", "blocks_x", "blocks_y", "threads")),
         *((name, ctypes.c_long) for name in ("shared_bytes", "reverse", "guarded", "last_only")),
+        ("kept_bits", ctypes.c_long),
     )
 
 
@@ -64,18 +65,36 @@ def _build(source, flags):
 
 
 @cache
-def _run_grid():
+def _runtime():
     # PyDLL keeps the GIL, so that launches from several threads take turns.
-    runtime = ctypes.PyDLL(_build((HERE / "runtime.cpp").read_text(), ("-O2",)), ctypes.RTLD_GLOBAL)
+    flags = ("-O3", "-march=native", "-fno-trapping-math")
+    # A library that is built for one processor is cached under that processor's name.
+    source = f"{(HERE / 'runtime.cpp').read_text()}// {_processor()}\n"
+    runtime = ctypes.PyDLL(_build(source, flags), ctypes.RTLD_GLOBAL)
     runtime.run_grid.restype = ctypes.c_char_p
-    return runtime.run_grid
+    return runtime
+
+
+def _processor():
+    macros = subprocess.check_output([COMPILER, "-march=native", "-dM", "-E", "-"], input=b"")
+    return hashlib.sha256(macros).hexdigest()
+
+
+def tensor_product(A, B, kept_bits):
+    """A @ B for a stack of matrices of 16-bit values, summed as tensor cores sum them."""
+    A, B = (np.ascontiguousarray(x, np.float32) for x in (A, B))
+    out = np.empty((*A.shape[:2], B.shape[2]), np.float32)
+    sizes = [*map(ctypes.c_long, (*out.shape[1:], A.shape[2], kept_bits))]
+    for matrices in zip(A, B, out, strict=True):
+        _runtime().tensor_gemm(*(ctypes.c_void_p(x.ctypes.data) for x in matrices), *sizes)
+    return out
 
 
 class Kernel:
     """If `guarded`, every access is checked, which is several times slower."""
 
     def __init__(self, source, expression, guarded):
-        self.expression, self.guarded, self.run_grid = expression, guarded, _run_grid()
+        self.expression, self.guarded, self.run_grid = expression, guarded, _runtime().run_grid
         flags = ("-O1", "-fsanitize=thread") if guarded else ("-O2",)
         text = f'#include "cuda.h"\n{source}\nEXPORT_KERNEL({expression})\n'
         self.library = ctypes.CDLL(_build(text, flags))
@@ -103,7 +122,9 @@ class Kernel:
             return argument
         return None
 
-    def __call__(self, blocks, threads, shared_bytes, arguments, reverse, last_only=False):
+    def __call__(
+        self, blocks, threads, shared_bytes, arguments, reverse, last_only=False, kept_bits=25
+    ):
         if len(arguments) != len(self.parameters):
             raise KernelFault(f"{self.expression} takes {len(self.parameters)} arguments")
         extents, values = [], []
@@ -115,7 +136,15 @@ class Kernel:
                 )
         addresses = np.array([value.ctypes.data for value in values], np.uint64)
         bounds = np.array(extents, np.uint64)
-        geometry = (*(*blocks, 1)[:2], threads, shared_bytes, reverse, self.guarded, last_only)
+        geometry = (
+            *(*blocks, 1)[:2],
+            threads,
+            shared_bytes,
+            reverse,
+            self.guarded,
+            last_only,
+            kept_bits,
+        )
         launch = Launch(
             self.entry, addresses.ctypes.data, bounds.ctypes.data, len(bounds), *geometry
         )

@@ -20,6 +20,13 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+    const unsigned long bytes = (unsigned long)high << 32 | low;
+    unsigned word = 0;
+    for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+    return word;
+}
+
 inline float fabs(float x) { return __builtin_fabsf(x); }
 inline double fabs(double x) { return __builtin_fabs(x); }
 inline float fmaxf(float a, float b) { return a != a || b > a ? b : a; }
@@ -47,13 +54,16 @@ UNGUARDED inline T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return from_bytes<T>(values[threadIdx.x % 32 ^ distance]);
 }
 
-UNGUARDED inline bool __any_sync(unsigned mask, int vote) {
+UNGUARDED inline unsigned __ballot_sync(unsigned mask, int vote) {
     if (mask != 0xffffffffu) emulator::fail("only whole warps may vote");
     const emulator::Post* votes = emulator::meet(emulator::VOTE, &vote, sizeof vote);
+    unsigned ballot = 0;
     for (int lane = 0; lane < 32; ++lane)
-        if (from_bytes<int>(votes[lane])) return true;
-    return false;
+        ballot |= (unsigned)!!from_bytes<int>(votes[lane]) << lane;
+    return ballot;
 }
+
+inline bool __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote); }
 
 #include "ptx.h"
 

@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpulin.backends.cuda.plan.limits import Limits
 from gpulin.backends.cuda.sources import source_of
+from gpulin.backends.cuda.trials import Verdict
 from tests.emulator.arrays import DeviceArray, count_wait, traffic, unwrap
-from tests.emulator.compiler import Kernel, KernelFault
+from tests.emulator.compiler import Kernel, KernelFault, tensor_product
 from tests.emulator.namespace import XP, linalg_raising
 
 LIMITS = Limits(capability=(9, 0), multiprocessors=1, threads=2048, shared_bytes=232448)
@@ -56,6 +57,13 @@ class DeviceCsr:
         return self.copy() if copy else self
 
 
+class _Trusted(dict):
+    """Verdicts that pass every path untried, so that a faulty kernel fails its test."""
+
+    def get(self, key):
+        return Verdict("")
+
+
 class EmulatedDevice:
     """A test may set
 
@@ -64,8 +72,9 @@ class EmulatedDevice:
     guarded   to check every access for bounds, alignment and races in shared memory;
     reverse   to run blocks, warps and lanes in reverse order;
     last_only to run only the last block of a grid that is too large to run whole;
+    verdicts  to {}, so that kernels are tried before their first use, as they are on a card;
 
-    and read `launches`, the kernels launched so far, and `waits`.
+    and read `launches`, the kernels launched so far, `products`, cuBLAS's sizes, and `waits`.
     """
 
     xp = XP
@@ -74,7 +83,7 @@ class EmulatedDevice:
     def __init__(self):
         self.limits, self.free = LIMITS, 16 << 30
         self.guarded = self.reverse = self.last_only = False
-        self.launches = []
+        self.launches, self.products, self.verdicts = [], [], _Trusted()
 
     def limit(self, **limits):
         self.limits = self.limits._replace(**limits)
@@ -83,6 +92,11 @@ class EmulatedDevice:
     def waits(self):
         """How often this thread has waited for the card, since it started."""
         return getattr(traffic, "waits", 0)
+
+    @property
+    def kept_bits(self):
+        """Of each term of a sum on tensor cores: an H100's, or else an A100's."""
+        return 25 if self.limits.capability >= (9, 0) else 24
 
     def describe(self):
         return {"card": "emulator", "architecture": "sm_{}{}".format(*self.limits.capability)}
@@ -102,6 +116,7 @@ class EmulatedDevice:
             arguments,
             self.reverse,
             self.last_only,
+            self.kept_bits,
         )
 
     def gemm(self, sizes, a, b, c, scale, accumulate):
@@ -109,12 +124,11 @@ class EmulatedDevice:
         out = _column_major(c, m, n, batches)
         if a.array.dtype != b.array.dtype or out.dtype != np.result_type(a.array.dtype, np.float32):
             raise KernelFault("cuBLAS has no product of these types")
-        A, B = (
-            x.astype(out.dtype, copy=False)
-            for x in (_column_major(a, m, k, batches), _column_major(b, k, n, batches))
-        )
+        self.products.append(sizes)
+        A, B = _column_major(a, m, k, batches), _column_major(b, k, n, batches)
         with np.errstate(all="ignore"):
-            product = A @ B if scale is None else (A @ B) * unwrap(scale)
+            product = tensor_product(A, B, self.kept_bits) if A.itemsize == 2 else A @ B
+            product = product if scale is None else product * unwrap(scale)
             out[...] = out + product if accumulate else product
 
     def checking(self):

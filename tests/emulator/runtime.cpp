@@ -10,6 +10,7 @@
 
 #include "fiber.h"
 #include "guards.h"
+#include "tensor_cores.h"
 
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
 
@@ -21,6 +22,7 @@ struct Launch {
     void** arguments;
     const Extent* extents;
     long extent_count, blocks_x, blocks_y, threads, shared_bytes, reverse, guarded, last_only;
+    long kept_bits;
 };
 
 namespace {
@@ -133,6 +135,16 @@ const Post* meet(Meeting kind, const void* offer, int size) {
     return set;
 }
 
+// The first lane to go on works out the whole product.
+void multiply_blocks(const Operands& own, bool halves, float* result) {
+    static float products[MAX_THREADS / 32][32][4];
+    const Post* offers = meet(MMA, &own, sizeof own);
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (lane == in_order(0, 32))
+        TensorCore{(int)launch->kept_bits}.mma((const Operands*)offers, halves, products[warp]);
+    memcpy(result, products[warp][lane], sizeof products[warp][lane]);
+}
+
 void barrier() { pause(AT_BARRIER); }
 
 void touch(const void* address, long size, int alignment, bool writes) {
@@ -146,7 +158,7 @@ void start_copy(void* to, const void* from, int size) {
     if ((long)to % size || (long)from % size) fail("a misaligned asynchronous copy");
     if (to < shared || (char*)to + size > shared + launch->shared_bytes)
         fail("an asynchronous copy out of bounds of shared memory");
-    touch(from, size, size, false);
+    if (from) touch(from, size, size, false);
     touch(to, size, size, true);
     memset(to, 0xff, size);
     self().copies.push_back({to, from, size, self().groups});
@@ -158,8 +170,29 @@ void await_copies(int pending) {
     auto& copies = self().copies;
     for (; !copies.empty() && copies.front().group < self().groups - pending; copies.pop_front()) {
         touch(copies.front().to, copies.front().size, 1, true);
-        memcpy(copies.front().to, copies.front().from, copies.front().size);
+        const Copy& copy = copies.front();
+        if (copy.from) memcpy(copy.to, copy.from, copy.size);
+        else memset(copy.to, 0, copy.size);
     }
+}
+
+// out (m×n) = A (m×k) B (k×n), all in row order, as cuBLAS would sum 16-bit values.
+extern "C" void tensor_gemm(const float* A, const float* B, float* out, long m, long n, long k,
+                            long kept_bits) {
+    for (long i = 0; i < m; ++i)
+        for (long j = 0; j < n; j += COLUMNS) {
+            const int width = n - j < COLUMNS ? n - j : COLUMNS;
+            float sums[COLUMNS] = {};
+            for (long first = 0; first < k; first += DEPTH) {
+                float a[DEPTH] = {}, b[DEPTH][COLUMNS] = {};
+                for (int e = 0; e < DEPTH && first + e < k; ++e) {
+                    a[e] = A[i * k + first + e];
+                    memcpy(b[e], B + (first + e) * n + j, width * sizeof(float));
+                }
+                TensorCore{(int)kept_bits}.add(a, b, sums);
+            }
+            memcpy(out + i * n + j, sums, width * sizeof(float));
+        }
 }
 
 // Returns null, or what went wrong.

@@ -7,7 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpulin import loss_and_grad, score_loss_and_grad
-from gpulin.check import BOUNDS, dtype_named, relative_error
+from gpulin.backends.reference import BOUNDS, dtype_named, relative_error
 from tests.training.oracles import EVERY_LOSS, blobs, row_losses
 
 

@@ -5,7 +5,6 @@ import pickle
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
@@ -47,6 +46,7 @@ def test_pipelines_searches_calibration_and_pickling():
 
 
 def test_data_frames_keep_their_columns():
+    pd = pytest.importorskip("pandas")
     X, y = blobs(30)
     frame = pd.DataFrame(X, columns=list("abcde"))
     model = Trainer().fit(frame, pd.Series(y.astype(str), dtype="category"))

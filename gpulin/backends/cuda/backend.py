@@ -5,25 +5,39 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpulin.backends.base import Matrix
-from gpulin.backends.cuda import launch
+from gpulin.backends.cuda import host, launch
 from gpulin.backends.cuda.dense import DenseMatrix
 from gpulin.backends.cuda.device import Device
+from gpulin.backends.cuda.matrix import loss_fields
+from gpulin.backends.cuda.plan.job import ON_THE_HOST, Job, Path, Task
 from gpulin.backends.cuda.sparse import SparseMatrix, csr_rows
+from gpulin.backends.cuda.trials import first_sound_path
 from gpulin.backends.cuda.upload import upload
-from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device, is_sparse
+from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float, is_sparse
 from gpulin.losses import Array, Loss, Targets
 
 T = TypeVar("T")
 
 
 class CudaBackend:
-    """It keeps no state of its own, so threads and streams share nothing through it."""
+    """It keeps no state of its own, so threads and streams share nothing through it.
+
+    Given `choose`, it takes the path that that gives, untried: for trials, checks and benchmarks.
+    """
 
     name = "cuda"
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.xp = device.xp
+    def __init__(self, device: Device, choose: Callable[[Job], Path] | None = None) -> None:
+        self.device, self.choose = device, choose
+
+    @property
+    def xp(self) -> Any:
+        return self.device.xp
+
+    def path_for(self, job: Job, loss: Loss | None = None) -> Path:
+        if self.choose:
+            return self.choose(job)
+        return first_sound_path(self.device, job, loss, CudaBackend)
 
     def put(self, array: Any) -> Array:
         if is_on_device(array):
@@ -48,29 +62,32 @@ class CudaBackend:
 
     def matrix(self, X: Any) -> Matrix:
         if not is_sparse(X):
-            return DenseMatrix(self.device, self._floats(X))
+            return DenseMatrix(self, None, self._floats(X))
         X = X.tocsr()
         arrays = (self.put(X.indptr), self.put(X.indices), self._floats(X.data))
         rows = csr_rows(*map(self.xp.ascontiguousarray, arrays))
-        return SparseMatrix(self.device, rows, int(X.shape[1]))
+        return SparseMatrix(self, None, rows, int(X.shape[1]))
 
     def table(self, n: int, classes: int, dtype: Any) -> Array:
         return self.xp.zeros((n, classes), dtype)
 
     def row_loss(self, loss: Loss, S: Array, targets: Targets, out: Array) -> Array:
-        values = self.xp.empty(len(S), S.dtype)
-        if not len(S):
-            return values
+        (n, K), device = S.shape, self.device
+        if not n:
+            return self.xp.empty(0, S.dtype)
         unweighted = Targets(targets.y, None, targets.table, targets.cost, targets.cost_by_row)
-        targets = launch.kernel_ready(self.device, unweighted, S.dtype)
-        slopes = out
-        if not (S.flags.c_contiguous and out.flags.c_contiguous):
+        targets = launch.kernel_ready(device, unweighted, S.dtype)
+        job = Job(Task.ROW_LOSS, n, 0, K, S.dtype, S.dtype, **loss_fields(loss, targets))
+        if self.path_for(job, loss) == ON_THE_HOST:
+            return host.row_loss(self, loss, S, targets, out)
+        slopes, misaligned = out, K * S.itemsize % 16 == 0 and (S.data.ptr | out.data.ptr) % 16
+        if misaligned or not (S.flags.c_contiguous and out.flags.c_contiguous):
             S = slopes = S.copy(order="C")
-        name = type(loss).__name__
-        launch.score_rows(self.device, name, loss.parameter, S, None, targets, values, slopes)
+        results = launch.Evaluated(slopes, self.xp.empty(n, S.dtype))
+        launch.score_rows(device, job, S, K, launch.packed(targets, loss.parameter), alone=results)
         if slopes is not out:
             out[...] = slopes
-        return values
+        return results.values
 
     def cholesky(self, A: Array) -> Callable[[Array], Array]:
         return self.device.cholesky(A)
@@ -86,5 +103,4 @@ class CudaBackend:
 
 
 def _storage_dtype(dtype: np.dtype) -> np.dtype:
-    is_short_float = dtype.itemsize == 2 and dtype.kind in "fV"  # bfloat16's kind is V
-    return dtype if is_short_float else arithmetic_dtype(dtype)
+    return dtype if is_short_float(dtype) else arithmetic_dtype(dtype)

@@ -1,9 +1,9 @@
 """Row-major products through column-major cuBLAS, which sees every matrix as its transpose."""
 
 from gpulin.backends.cuda.device import Device, Operand
-from gpulin.backends.cuda.launch import column_sums, has_adjacent_columns, row_stride
+from gpulin.backends.cuda.launch import has_adjacent_columns, row_stride
 from gpulin.backends.cuda.plan.limits import ceil_div
-from gpulin.backends.cuda.plan.products import slice_rows
+from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array
 
 
@@ -25,32 +25,18 @@ def _transpose(A: Array, batch_stride: int = 0) -> Operand:
 def multiply(
     device: Device, A: Array, B: Array, out: Array, scale: Array | None, accumulate: bool = False
 ) -> None:
-    """out (+)= scale · A B, formed as Bᵀ Aᵀ. `out` is contiguous."""
+    """out (+)= scale · A B, formed as Bᵀ Aᵀ. `out` has adjacent columns."""
     (m, k), n = A.shape, B.shape[1]
-    result = Operand(out, False, n, 0)
+    result = Operand(out, False, row_stride(out), 0)
     device.gemm((n, m, k, 1), _transpose(B), _transpose(A), result, scale, accumulate)
 
 
-def add_adjoint(
-    device: Device,
-    slopes: Array,
-    X: Array,
-    total: Array,
-    scale: Array | None,
-    accumulate: bool,
-    longest: int,
-) -> None:
-    """total (+)= scale · slopesᵀX.
-
-    Slopes twice as wide as `total` is high are two stacked parts. `longest` is the most rows that
-    one float32 sum should take.
-    """
+def sliced_adjoint(
+    device: Device, slopes: Array, X: Array, scale: Array | None, step: int
+) -> Array:
+    """scale · slopesᵀX for each slice of `step` rows."""
     (rows, outputs), d = slopes.shape, X.shape[1]
-    step = slice_rows(device.limits, rows, outputs, d, total.itemsize, longest)
-    if rows <= step and outputs == len(total):
-        multiply(device, slopes.T, X, total, scale, accumulate)
-        return
-    partials = device.xp.empty((ceil_div(rows, step), outputs, d), total.dtype)
+    partials = device.xp.empty((ceil_div(rows, step), outputs, d), arithmetic_dtype(X.dtype))
     if whole := rows // step:
         left = _transpose(X[:step], step * X.strides[0] // X.itemsize)
         right = _transpose(slopes[:step].T, step * slopes.strides[0] // slopes.itemsize)
@@ -60,4 +46,4 @@ def add_adjoint(
         device.gemm((d, outputs, step, whole), *operands, result, scale, False)
     if rows % step:
         multiply(device, slopes[whole * step :].T, X[whole * step :], partials[whole], scale)
-    column_sums(device, partials.reshape(-1, total.size), total, accumulate)
+    return partials

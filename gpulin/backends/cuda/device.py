@@ -30,6 +30,7 @@ class Device:
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp = cupy
         self.number = number
+        self.verdicts: dict[Any, Any] = {}  # kept for trials.py
         self._functions: dict[str, Any] = {}
         self._enlarged: set[str] = set()
 

@@ -1,31 +1,44 @@
-"""CSR rows. Weights are feature-major, so that a non-zero reads K adjacent weights."""
+"""CSR rows."""
 
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from gpulin.backends.cuda.device import Device
-from gpulin.backends.cuda.launch import Segments, segment_sums
-from gpulin.backends.cuda.matrix import ChunkedMatrix, Products
-from gpulin.backends.cuda.plan.rows import sparse_columns
-from gpulin.data.arrays import arithmetic_dtype
+from gpulin.backends.cuda.launch import Segments
+from gpulin.backends.cuda.matrix import CudaMatrix
+from gpulin.backends.cuda.plan.job import Job, Task
 from gpulin.losses import Array
 
 
-class SparseMatrix(ChunkedMatrix):
+@dataclass(frozen=True, eq=False)
+class SparseMatrix(CudaMatrix):
     """The offsets start at 0. A row's indices may be in any order, and may repeat."""
 
+    rows: Segments
+    d: int
+    _transposes: dict[tuple[int, int], Segments] = field(default_factory=dict, init=False)
     is_sparse = True
 
-    def __init__(self, device: Device, rows: Segments, d: int) -> None:
-        self.device, self.rows = device, rows
-        self.shape = (len(rows.offsets) - 1, d)
-        self.dtype: np.dtype = rows.values.dtype
-        self.stored = len(rows.values)
-        self._transposes: dict[tuple[int, int], Segments] = {}
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows.offsets) - 1, self.d
 
-    def _products(self, outputs: int, dtype: np.dtype, squared: bool = False) -> Products:
-        return SparseProducts(self, outputs, dtype, squared)
+    @property
+    def dtype(self) -> np.dtype:
+        return self.rows.values.dtype
+
+    @property
+    def stored(self) -> int:
+        return len(self.rows.values)
+
+    def job(self, task: Task, K: int, weights: np.dtype, **fields: Any) -> Job:
+        sparse = {"index_bytes": self.rows.indices.itemsize, "entries": self.stored}
+        return Job(task, *self.shape, K, self.dtype, weights, **sparse | fields)
+
+    def spare_bytes(self) -> int:
+        return 0  # other chunks would have to be sorted anew
 
     def _row_of_each_entry(self) -> Array:
         return _owners(self.device.xp, self.rows.offsets, self.stored)
@@ -48,20 +61,22 @@ class SparseMatrix(ChunkedMatrix):
         offsets = xp.flatnonzero(changes).astype(indices.dtype)
         found = Segments(offsets, *entries, places=by_column[offsets[:-1]])
         int(offsets[-1])  # waits, so that the result is ready for a pass on any other stream
-        self._transposes = {**(known if rows.start else {}), (rows.start, rows.stop): found}
+        if not rows.start:
+            known.clear()
+        known[rows.start, rows.stop] = found
         return found
 
     def peaks(self) -> Array:
         xp = self.device.xp
-        peaks = xp.zeros(self.shape[1], arithmetic_dtype(self.dtype))
-        xp.maximum.at(
-            peaks, self.rows.indices, xp.abs(self.rows.values.astype(peaks.dtype, copy=False))
-        )
-        return peaks.astype(np.float64, copy=False)
+        # As integers, which order magnitudes alike: CuPy's `maximum.at` rounds float64 to float32.
+        sizes = xp.abs(self.rows.values.astype(np.float64, copy=False)).view(np.uint64)
+        peaks = xp.zeros(self.d, np.uint64)
+        xp.maximum.at(peaks, self.rows.indices, sizes)
+        return peaks.view(np.float64)
 
     def take(self, rows: Array | slice) -> "SparseMatrix":
         xp, (offsets, indices, values, _) = self.device.xp, self.rows
-        n, d = self.shape
+        n = self.shape[0]
         if isinstance(rows, slice):
             start, stop, step = rows.indices(n)
             if (start, stop, step) == (0, n, 1):
@@ -70,22 +85,20 @@ class SparseMatrix(ChunkedMatrix):
                 offsets = offsets[start : max(start, stop) + 1]
                 entries = slice(int(offsets[0]), int(offsets[-1]))
                 kept = Segments(offsets - entries.start, indices[entries], values[entries])
-                return SparseMatrix(self.device, kept, d)
+                return replace(self, rows=kept)
             rows = xp.arange(start, stop, step)
         starts = offsets[:-1][rows]
         ends = xp.zeros(len(starts) + 1, np.int64)
         ends[1:] = xp.cumsum(offsets[1:][rows] - starts)
         stored = int(ends[-1])
         places = xp.arange(stored) + (starts - ends[:-1])[_owners(xp, ends, stored)]
-        return SparseMatrix(self.device, csr_rows(ends, indices[places], values[places]), d)
+        return replace(self, rows=csr_rows(ends, indices[places], values[places]))
 
     def compact(self) -> tuple[Array, "SparseMatrix"]:
         xp, indices = self.device.xp, self.rows.indices
         columns = xp.unique(indices)
         renumbered = xp.searchsorted(columns, indices).astype(indices.dtype)
-        return columns, SparseMatrix(
-            self.device, self.rows._replace(indices=renumbered), len(columns)
-        )
+        return columns, replace(self, rows=self.rows._replace(indices=renumbered), d=len(columns))
 
     def dense(self, dtype: Any) -> Array:
         xp = self.device.xp
@@ -94,6 +107,10 @@ class SparseMatrix(ChunkedMatrix):
             dense, (self._row_of_each_entry(), self.rows.indices), self.rows.values.astype(dtype)
         )
         return dense
+
+    def on_host(self) -> Any:
+        offsets, indices, values = map(self.backend.get, self.rows[:3])
+        return scipy.sparse.csr_array((values, indices, offsets), self.shape)
 
 
 def csr_rows(offsets: Array, indices: Array, values: Array) -> Segments:
@@ -106,53 +123,3 @@ def csr_rows(offsets: Array, indices: Array, values: Array) -> Segments:
 def _owners(xp: Any, offsets: Array, entries: int) -> Array:
     """The segment that holds each entry."""
     return xp.searchsorted(offsets[1:], xp.arange(entries, dtype=offsets.dtype), side="right")
-
-
-class SparseProducts(Products):
-    """K may be padded, so that each lane gathers 16 bytes."""
-
-    adjoint_rows = 2**30
-
-    def __init__(self, matrix: SparseMatrix, K: int, dtype: np.dtype, squared: bool) -> None:
-        self.matrix, self.device, self.squared = matrix, matrix.device, squared
-        self.K, self.dtype = K, dtype
-        self.columns = sparse_columns(K, dtype, matrix.stored, matrix.shape[1])
-        self.row_bytes = self.columns * dtype.itemsize
-        self.total: Array = None
-        self.latest: tuple[Array, Array] = (None, None)  # outputs, and the same with their padding
-
-    def _padded(self, A: Array) -> Array:
-        if self.columns == self.K:
-            return self.device.xp.ascontiguousarray(A)
-        padded = self.device.xp.zeros((len(A), self.columns), self.dtype)
-        padded[:, : self.K] = A
-        return padded
-
-    def set_weights(self, W: Array) -> None:
-        self.by_feature = self._padded(W.T)
-
-    def chunk(self, rows: slice) -> slice:
-        self.latest = (None, None)
-        return rows
-
-    def outputs(self, rows: slice) -> Array:
-        X = self.matrix
-        part = X.rows._replace(offsets=X.rows.offsets[rows.start : rows.stop + 1])
-        padded = self.device.xp.empty((rows.stop - rows.start, self.columns), self.dtype)
-        segment_sums(self.device, part, self.by_feature, padded, X.stored // X.shape[0], cut=False)
-        self.latest = (padded[:, : self.K], padded)
-        return self.latest[0]
-
-    def add_adjoint(self, rows: slice, slopes: Array) -> None:
-        if self.total is None:
-            self.total = self.device.xp.zeros((self.matrix.shape[1], self.columns), self.dtype)
-        padded = self.latest[1] if slopes is self.latest[0] else self._padded(slopes)
-        columns = self.matrix.transposed(rows)
-        if entries := len(columns.indices):
-            usual = entries // (len(columns.offsets) - 1)
-            segment_sums(
-                self.device, columns, padded, self.total, usual, cut=True, squared=self.squared
-            )
-
-    def gradient(self) -> Array:
-        return self.device.xp.ascontiguousarray(self.total[:, : self.K]).T

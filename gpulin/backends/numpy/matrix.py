@@ -1,12 +1,13 @@
 """The chunked passes that dense and sparse rows share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.numpy.threads import in_lanes, parallel_map, thread_count
+from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.hinge import first_maximum
 
@@ -39,6 +40,9 @@ class ChunkedMatrix:
         self.dtype: np.dtype = X.dtype
         self.stored: int = X.size
 
+    def within(self, spare_bytes: int) -> Self:
+        return self  # its chunks suit the cache
+
     def _chunk_rows(self, outputs: int, scores_per_row: int, dtype: np.dtype) -> int:
         raise NotImplementedError
 
@@ -70,8 +74,16 @@ class ChunkedMatrix:
         return chunk, np.asarray(S, order=score_order(S.shape[1]))
 
     def loss_and_grad(
-        self, loss: Loss, targets: Targets, W: Array, b: Array | None, head: Head = PLAIN
+        self,
+        loss: Loss,
+        targets: Targets,
+        W: Array,
+        b: Array | None,
+        head: Head = PLAIN,
+        *,
+        centring: bool = False,
     ) -> tuple[Array, Array, Array]:
+        W = W.astype(arithmetic_dtype(W.dtype), copy=False)
         arranged = self._arrange(W)
 
         def terms(examples: slice) -> list[Array]:

@@ -1,6 +1,5 @@
 """What planning takes and gives."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +24,16 @@ class Limits(NamedTuple):
     shared_bytes: int  # the most for one block
     scratch_bytes: int = 256 << 20  # for one chunk; partial sums take up to a quarter as much again
 
+    @property
+    def mma_clocks(self) -> float:
+        """A multiprocessor's time for one 16×16×8 mma.sync with float32 sums. From Hopper on, that
+        instruction is taken to reach 62% of the tensor cores' rate."""
+        return 1.6 if self.capability[0] in (9, 10) else 2 if self.capability == (8, 0) else 8
+
+    def slices_of(self, size: int) -> int:
+        """How many partial sums of so many bytes may be held."""
+        return max(1, self.scratch_bytes // 4 // size)
+
     def blocks_sharing(self, shared_bytes: int) -> int:
         """How many such blocks fit a multiprocessor. From sm_80 on, each costs 1 KiB more."""
         reserved = 1024 if self.capability >= (8, 0) else 0
@@ -42,11 +51,6 @@ class Launch(NamedTuple):
     blocks: tuple[int, ...]
     threads: int
     shared_bytes: int = 0
-
-
-def tensor_cores_wanted() -> bool:
-    """Our tensor-core kernel and split float32 products are opt-in until they pass on a card."""
-    return os.environ.get("GPULIN_TENSOR_CORES") == "1"
 
 
 def instance(template: str, *arguments: np.dtype | bool | int | str) -> str:

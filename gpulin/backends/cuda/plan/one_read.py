@@ -1,11 +1,11 @@
 """The shape of the one-read kernel for a problem: the cheapest that fits, by instruction count."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
+from gpulin.backends.cuda.plan.job import Job
 from gpulin.backends.cuda.plan.limits import (
     INSTRUCTIONS_PER_BYTE,
     Launch,
@@ -103,32 +103,17 @@ def _room_bytes(shape: Shape, itemsize: int) -> int:
     return round_up(least - stagger, 128) + stagger
 
 
-def chunked_cost(stored: np.dtype, dtype: np.dtype, d: int, K: int) -> float:
-    """A row's cost on the chunked path, in the same unit.
-
-    That reads X twice, at 1.2 times the floor, and moves each score five times or, in its 16-bit
-    parts, seven. cuBLAS's plain tiles are at least 32 wide, and at that width half its instructions
-    are taken to be FMAs.
-    """
-    if stored.itemsize == 2 and dtype.itemsize == 4:
-        return (2.4 * 2 * d + 28 * K) * INSTRUCTIONS_PER_BYTE
-    reading = 2.4 * d * dtype.itemsize * INSTRUCTIONS_PER_BYTE
-    multiplying = 2 * 2 * d * ceil_div(K, 32) * dtype.itemsize / 4
-    return max(reading, multiplying) + 5 * K * dtype.itemsize * INSTRUCTIONS_PER_BYTE
-
-
 @lru_cache(1024)
-def one_read(
-    limits: Limits, loss: str, stored: np.dtype, dtype: np.dtype, d: int, K: int
-) -> OneRead | None:
-    """None if W and dW do not fit a block's registers, or the chunked path would be quicker."""
-    if K > MOST_CLASSES:
+def one_read(limits: Limits, job: Job) -> OneRead | None:
+    """None if X is not contiguous, or W and dW do not fit a block's registers."""
+    d, K, stored, dtype = job.d, job.K, job.stored, job.dtype
+    if K > MOST_CLASSES or not job.contiguous:
         return None
+    types = (job.struct, stored, job.weights, dtype)
     words = dtype.itemsize // 4
     # Below this cost a shape waits on memory, and the one with more warps hides that better.
     floor = d * stored.itemsize * INSTRUCTIONS_PER_BYTE / 2
-    best = None
-    least = chunked_cost(stored, dtype, d, K)
+    best, least = None, math.inf
     for shape in _shapes(d, K):
         registers = round_up(shape.registers(words), 8)
         room = _room_bytes(shape, stored.itemsize)
@@ -149,7 +134,7 @@ def one_read(
         least = cost
         best = OneRead(
             file="one_read.cu",
-            kernel=instance("one_read", loss, stored, dtype, *shape, room, stages, blocks),
+            kernel=instance("one_read", *types, *shape, room, stages, blocks),
             threads=32 * shape.block_warps,
             shared_bytes=fixed + stages * stage,
             resident_blocks=blocks * limits.multiprocessors,

@@ -1,11 +1,11 @@
-"""Launches of the row kernel, and of the sums around it."""
+"""Launches of the kernels that evaluate rows of scores in memory."""
 
 from functools import lru_cache
-from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from gpulin.backends.cuda.plan.job import CHOICES
 from gpulin.backends.cuda.plan.limits import (
     BLOCK_TEAM_BYTES,
     Launch,
@@ -16,99 +16,71 @@ from gpulin.backends.cuda.plan.limits import (
     round_up,
 )
 
-SUM_THREADS = 512  # as in column_sums.cu
+LARGEST_TEAM = 512  # threads, which can then have 128 registers each
+MOST_ROWS_A_TEAM = 512  # additions to its db; like terms drift by 8e-6 at worst
+
+
+class RowKernel(NamedTuple):
+    """A persistent kernel, to be launched on any number of rows."""
+
+    file: str
+    kernel: str
+    threads: int
+    shared_bytes: int
+    teams: int  # in a block
+    resident_blocks: int  # on the whole card
+
+    def launch(self, n: int) -> Launch:
+        tiles = ceil_div(n, self.teams)
+        blocks = min(tiles, round_up(ceil_div(tiles, MOST_ROWS_A_TEAM), self.resident_blocks))
+        return Launch(self.file, self.kernel, (blocks,), self.threads, self.shared_bytes)
+
+
+def output_types(real: np.dtype | str, parts: int) -> tuple[np.dtype | str, int]:
+    """A kernel's `Out` and `PARTS`."""
+    return ("Size", 0) if parts == CHOICES else ("BFloat" if parts else real, parts)
 
 
 @lru_cache(1024)
 def score_rows(
-    limits: Limits, loss: str, dtype: np.dtype, out: np.dtype, n: int, stride: int, has_table: bool
-) -> tuple[Launch, int]:
-    """The launch, and how many scores of a row it can hold in shared memory."""
-    row_bytes = stride * dtype.itemsize
-    copies = 2 if has_table else 1
-    room = limits.shared_bytes - BLOCK_TEAM_BYTES - 32
-    # A thread a row spends no instruction on shuffles, and is used while 9 warps' rows fit a
-    # multiprocessor. Tiles are about 16 KiB, so that several blocks keep loads in flight.
-    if 9 * 32 * copies * row_bytes <= room:
-        team, teams = 1, min(256, 32 * max(1, 512 // (copies * row_bytes)))
-    elif row_bytes <= 2048:
-        # A row's fixed costs are 350 instructions, which 512 scores pay for. Two rows share them.
-        team, teams, copies = 16, 16, 1
-    elif 16 * row_bytes <= room:
-        team, teams, copies = 32, max(1, 16384 // row_bytes), 1
+    limits: Limits,
+    loss: str,
+    dtype: np.dtype,
+    K: int,
+    *,
+    parts: int,
+    padded: bool,
+    in_pass: bool,
+    reads_more: bool,
+) -> RowKernel:
+    """`padded` rows are whole 16-byte packets. A loss that `reads_more`, a table or costs, holds
+    those in registers beside the scores."""
+    words, width = dtype.itemsize // 4, 16 // dtype.itemsize if padded else 1
+    common = (loss, dtype, *output_types(dtype, parts), in_pass)
+    # A row's fixed costs are about 150 instructions, so each thread should have many scores. But
+    # four lanes' packets make a whole sector even of 16-bit slopes.
+    most_slots = (16 if reads_more else 32) // words**2
+    team = power_of_two(max(ceil_div(K, most_slots), min(ceil_div(K, width), 4) * padded))
+    if team == 2 * LARGEST_TEAM and most_slots == 32 and padded:
+        team = LARGEST_TEAM
+    threads, slots = team if team > 32 else 128, width * ceil_div(K, team * width)
+    copies = (in_pass and parts != CHOICES) + (width == 1 and team < 32)
+    shared = BLOCK_TEAM_BYTES + copies * threads * slots * dtype.itemsize
+
+    if team > LARGEST_TEAM or shared > limits.shared_bytes:
+        blocks = min(1 if words > 1 or reads_more else 2, limits.threads // LARGEST_TEAM) or 1
+        kernel, resident = instance("long_rows", *common, width, blocks), blocks
+        threads, shared, team = LARGEST_TEAM, BLOCK_TEAM_BYTES, LARGEST_TEAM
     else:
-        # If under four blocks fit, each has all the threads that the registers allow.
-        team, teams, copies = (256 if 4 * row_bytes <= room else 4096 // dtype.itemsize), 1, 1
-    held = min(stride, room // dtype.itemsize)
-    shared = BLOCK_TEAM_BYTES + copies * round_up(teams * held * dtype.itemsize + 16, 16)
-    kernel = instance("score_rows", loss, dtype, out, team)
-    return Launch("score_rows.cu", kernel, (ceil_div(n, teams),), team * teams, shared), held
-
-
-def _column_lanes(rows: int, columns: int, dtype: np.dtype) -> int:
-    """As many as give each thread a batch of 8 rows, but a 32-byte sector's worth at least, and a
-    warp's if there are columns enough to fill the card with warps."""
-    least = 32 // dtype.itemsize if columns < 1024 else 32
-    return min(power_of_two(columns), max(least, SUM_THREADS // power_of_two(ceil_div(rows, 8))))
-
-
-@lru_cache(1024)
-def column_sums(
-    limits: Limits, dtype: np.dtype, out: np.dtype, rows: int, columns: int, whole: bool
-) -> tuple[Launch, int, int]:
-    """The launch, its lanes, and the rows in a group. Unless `whole`, groups fill the card."""
-    lanes = _column_lanes(rows, columns, dtype)
-    tiles = ceil_div(columns, lanes)
-    # 128 loads a thread take about as long as a second launch would.
-    loads = rows * lanes // SUM_THREADS
-    groups = min(4 * limits.multiprocessors // tiles, loads // 32) if loads > 128 else 1
-    group_rows = ceil_div(rows, 1 if whole else max(groups, 1))
-    kernel = instance("column_sums", dtype, out if group_rows == rows else np.dtype(np.float64))
-    blocks = (tiles, ceil_div(rows, group_rows))
-    return Launch("column_sums.cu", kernel, blocks, SUM_THREADS, 8 * SUM_THREADS), lanes, group_rows
-
-
-@lru_cache(1024)
-def finish_pass(dtype: np.dtype, rows: int, columns: int) -> tuple[Launch, int]:
-    lanes = _column_lanes(rows, columns, dtype)
-    blocks = (ceil_div(columns, lanes) + 1,)
-    kernel = instance("finish_pass", dtype)
-    return Launch("column_sums.cu", kernel, blocks, SUM_THREADS, 8 * SUM_THREADS), lanes
-
-
-class SegmentSums(NamedTuple):
-    kernel: str
-    column_lanes: int
-    entry_lanes: int
-    column_tiles: int
-
-    def launch(self, items: int) -> Launch:
-        blocks = ceil_div(items * self.column_lanes * self.entry_lanes, 256)
-        return Launch("segment_sums.cu", self.kernel, (blocks * self.column_tiles,), 256)
-
-
-@lru_cache(1024)
-def segment_sums(
-    types: tuple[np.dtype, ...], columns: int, aligned: bool, usual_entries: int
-) -> SegmentSums:
-    """`types` are those of the indices, the values, the dense matrix and the sums."""
-    packet = 16 // types[2].itemsize
-    width = packet if aligned and columns % packet == 0 else 1
-    column_lanes = min(32, power_of_two(columns // width))
-    # A lane gathers four entries at a time.
-    entry_lanes = min(32 // column_lanes, power_of_two(ceil_div(usual_entries, 4)))
-    tiles = ceil_div(columns, column_lanes * width)
-    return SegmentSums(instance("segment_sums", *types, width), column_lanes, entry_lanes, tiles)
-
-
-def sparse_columns(K: int, dtype: np.dtype, stored: int, d: int) -> int:
-    """K padded to whole packets, which quarters the instructions of a gather. Padding copies W and
-    dW, so a feature must be met a few times to pay for it."""
-    return round_up(K, 16 // dtype.itemsize) if K > 2 and stored >= 4 * d else K
-
-
-def piece_entries(limits: Limits, entries: int, row_bytes: int) -> int:
-    """Where long segments are cut. A piece and the sum of a segment's pieces are both serial, and
-    are equally long at the square root. Few segments hold every entry, so a quarter is used."""
-    fitting = ceil_div(entries * row_bytes, limits.scratch_bytes // 4)
-    return power_of_two(max(64, isqrt(entries) // 4, fitting))
+        # An upper estimate, fitted to what ptxas reports. For Blackwell it uses a few more.
+        registers = (
+            32 + 24 * words + words**2 * slots * (5 if reads_more else 2 if parts > 1 else 1.5)
+        )
+        registers += 16 * words * (limits.capability[0] >= 10)
+        fitting = 65536 // (threads * min(round_up(int(registers), 8), 168))
+        resident = max(min(fitting, limits.threads // threads, limits.blocks_sharing(shared)), 1)
+        kernel = instance("score_rows", *common, team, width, slots // width, resident)
+    file = f"{kernel.partition('<')[0]}.cu"
+    return RowKernel(
+        file, kernel, threads, shared, threads // team, resident * limits.multiprocessors
+    )
