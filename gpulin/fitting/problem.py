@@ -11,7 +11,7 @@ import numpy as np
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import arithmetic_dtype
+from gpulin.data.arrays import arithmetic_dtype, is_short_float
 from gpulin.data.choices import Choices
 from gpulin.data.examples import Examples, on_backend
 from gpulin.data.placing import Placement
@@ -53,8 +53,10 @@ class Problem:
         d = examples.extent.features if isinstance(self.columns, slice) else len(self.columns)
         centre = profile.centre if form.intercept else None
         self.layout = Layout(form.outputs, d, form.intercept, profile.sparse, centre)
+        stored = placed.stored_dtype
+        short = stored if is_short_float(stored) and placed.backend_name != "numpy" else None
         self._unpenalised = Objective(
-            shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, placed.head
+            shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, placed.head, short
         )
 
     def objective(self, C: float) -> Objective:

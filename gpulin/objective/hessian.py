@@ -86,10 +86,10 @@ class StoredHessian(Hessian):
         vectors = 10 * objective.layout.size * objective.rates.entry + 70 * objective.rates.call
         return objective.pass_seconds * self.examples / objective.profile.examples + vectors
 
-    def product(self, vector: Array) -> Array:
+    def product(self, vector: Array, coarse: bool) -> Array:
         objective, weights = self.objective, self.objective.layout.weights
         objective.charge(self.examples / objective.profile.examples)
-        _, dW, db = self.shards.sum(loss_and_grad, self.loss, *objective.model(vector))
+        _, dW, db = self.shards.sum(loss_and_grad, self.loss, *objective.model(vector, coarse))
         product = objective.layout.gradient(dW, db, vector.dtype)
         product *= objective.C
         product[:weights] += self.weight_ridge * vector[:weights]

@@ -29,8 +29,8 @@ class RoundedL1(Objective):
         offered = self.centres + self.stiffness * theta[: self.layout.weights]
         return np.clip(offered, -self.l1, self.l1)
 
-    def evaluate(self, theta: Array) -> tuple[Array, Array]:
-        losses, gradient = super().evaluate(theta)
+    def evaluate(self, theta: Array, coarse: bool = False) -> tuple[Array, Array]:
+        losses, gradient = super().evaluate(theta, coarse)
         gradient[: self.layout.weights] += self.multipliers(theta)
         return losses, gradient
 

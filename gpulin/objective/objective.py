@@ -8,6 +8,7 @@ import numpy as np
 
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.rates import RATES, Rates
+from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss
 from gpulin.objective.profile import Profile
 from gpulin.shards import Revision, Shard, Shards
@@ -88,6 +89,7 @@ class Objective:
     l2: float
     l1: float = 0.0
     head: Head = PLAIN  # of any one shard
+    short: np.dtype | None = None  # X's 16-bit type, where a W of that type makes a pass quicker
     meter: Meter = field(default_factory=Meter)
 
     @property
@@ -122,10 +124,13 @@ class Objective:
         self.meter.passes += passes
         self.meter.seconds += passes * self.pass_seconds + 40 * self.rates.call
 
-    def evaluate(self, theta: Array) -> tuple[Array, Array]:
-        """C Σ w·loss (0-d), and the gradient of F without its L1 term. Nothing waits for it."""
+    def evaluate(self, theta: Array, coarse: bool = False) -> tuple[Array, Array]:
+        """C Σ w·loss (0-d), and the gradient of F without its L1 term. Nothing waits for it.
+
+        A `coarse` pass is for a θ that is `rounded`. Its gradient has 16-bit noise.
+        """
         self.charge(1)
-        value, dW, db = self.shards.sum(loss_and_grad, self.loss, *self.model(theta))
+        value, dW, db = self.shards.sum(loss_and_grad, self.loss, *self.model(theta, coarse))
         gradient = self.layout.gradient(dW, db)
         gradient *= self.C
         w = theta[: self.layout.weights]
@@ -141,8 +146,15 @@ class Objective:
         """The curvature that the penalty gives each weight."""
         return float(self.l2)
 
-    def model(self, theta: Array) -> tuple[Array, Array | None]:
-        return self.layout.model(theta, self.dtype)
+    def model(self, theta: Array, coarse: bool = False) -> tuple[Array, Array | None]:
+        W, b = self.layout.model(theta, self.dtype)
+        return W.astype(self.short) if coarse else W, b
+
+    def rounded(self, vector: Array) -> Array:
+        """With weights that X's 16-bit type holds exactly."""
+        count, result = self.layout.weights, vector.copy()
+        result[:count] = vector[:count].astype(self.dtype).astype(self.short).astype(self.dtype)
+        return result
 
     def without_shift(self, vector: Array) -> Array:
         """Remove, in place, what adds the same to every class's score.
@@ -163,13 +175,15 @@ class Objective:
 
     def widened(self) -> Self:
         """The same objective in float64 arithmetic. X stays as it is stored."""
-        return replace(self, shards=self.shards.map(_widen), dtype=np.dtype(np.float64))
+        shards = self.shards.map(_widen)
+        return replace(self, shards=shards, dtype=np.dtype(np.float64), short=None)
 
 
 def loss_and_grad(shard: Shard, loss: Loss, W: Array, b: Array | None) -> tuple[Array, ...]:
     if not len(shard):
-        return 0.0, np.zeros_like(W), np.zeros_like(W[:, 0])
-    return shard.matrix.loss_and_grad(loss, shard.targets, W, b, shard.head)
+        dW = np.zeros_like(W, arithmetic_dtype(W.dtype))
+        return 0.0, dW, np.zeros_like(dW[:, 0])
+    return shard.matrix.loss_and_grad(loss, shard.targets, W, b, shard.head, centring=True)
 
 
 def _widen(shard: Shard) -> Revision:

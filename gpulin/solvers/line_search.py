@@ -1,6 +1,11 @@
-"""A step along a direction of a convex function, by interpolating its slope."""
+"""A step along a direction of a convex function, by interpolating its slope.
+
+On 16-bit X a step is first tried coarsely: to the nearest point whose weights have X's type, where
+a pass takes two products and not three. Once that rounding spoils a step, the rest are exact.
+"""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +15,9 @@ from gpulin.objective.objective import Objective
 
 MOST_TRIALS = 30
 
+MOST_BLUR = 0.25
+"""Of the fall that a step's slope promises, what rounding it may cost: half of its likely gain."""
+
 
 class Point(NamedTuple):
     theta: Array
@@ -18,6 +26,7 @@ class Point(NamedTuple):
     gradient: Array  # of all but the L1 term
     steepness: float  # the squared norm of the weights' gradient
     imbalance: float  # the sum of magnitudes of the intercepts' gradient
+    coarse: bool = False  # whether steps from here are tried coarsely; it then proves nothing
 
 
 class Move(NamedTuple):
@@ -34,21 +43,46 @@ class _Trial(NamedTuple):
     slope: float
 
 
-def point_at(objective: Objective, theta: Array) -> Point:
-    return _point_and_slopes(objective, theta, None)[0]
+def point_at(objective: Objective, theta: Array, coarse: bool = False) -> Point:
+    """If `coarse`, θ must be rounded already."""
+    return _point_and_dots(objective, theta, coarse, lambda gradient: [])[0]
 
 
-def _point_and_slopes(
-    objective: Objective, theta: Array, direction: Array | None, *gradients: Array
+def first_point(objective: Objective, theta: Array) -> Point:
+    """θ itself, so that a warm start loses nothing, with coarse steps from there if they pay."""
+    return point_at(objective, theta)._replace(coarse=objective.short is not None)
+
+
+def refined(objective: Objective, point: Point) -> Point:
+    """The point from an exact pass, without the shift of all classes that rounding has left."""
+    return point_at(objective, objective.without_shift(point.theta.copy()))
+
+
+def _point_and_dots(
+    objective: Objective, theta: Array, coarse: bool, dots: Callable[[Array], list[Array]]
 ) -> tuple[Point, list[float]]:
-    """The point, and the slopes along `direction` there and at `gradients`, in one wait."""
-    losses, gradient = objective.evaluate(theta)
+    """The point, and `dots` of its gradient, in one wait."""
+    losses, gradient = objective.evaluate(theta, coarse)
     pull = gradient[: objective.layout.weights]
-    slopes = [] if direction is None else [g @ direction for g in (gradient, *gradients)]
-    losses, penalty, steepness, imbalance, *slopes = objective.read(
-        losses, objective.penalty(theta), pull @ pull, np.abs(gradient[len(pull) :]).sum(), *slopes
+    imbalance = np.abs(gradient[len(pull) :]).sum()
+    losses, penalty, steepness, imbalance, *rest = objective.read(
+        losses, objective.penalty(theta), pull @ pull, imbalance, *dots(gradient)
     )
-    return Point(theta, losses + penalty, penalty, gradient, steepness, imbalance), slopes
+    return Point(theta, losses + penalty, penalty, gradient, steepness, imbalance, coarse), rest
+
+
+def _trial(
+    objective: Objective, start: Point, direction: Array, length: float
+) -> tuple[Point, list[float]]:
+    """The point; the slopes there and at the start; and if it is coarse, what rounding has cost."""
+    aim = start.theta + (direction if length == 1 else length * direction)
+    theta = objective.rounded(aim) if start.coarse else aim
+
+    def dots(gradient: Array) -> list[Array]:
+        blur = [gradient @ (theta - aim)] if start.coarse else []
+        return [gradient @ direction, start.gradient @ direction, *blur]
+
+    return _point_and_dots(objective, theta, start.coarse, dots)
 
 
 def line_search(objective: Objective, start: Point, direction: Array, flatness: float) -> Move:
@@ -59,8 +93,9 @@ def line_search(objective: Objective, start: Point, direction: Array, flatness: 
     low: _Trial | None = None
     high: _Trial | None = None
     for _ in range(MOST_TRIALS):
-        theta = start.theta + (direction if length == 1 else length * direction)
-        point, (slope, first) = _point_and_slopes(objective, theta, direction, start.gradient)
+        point, (slope, first, *blur) = _trial(objective, start, direction, length)
+        if blur and not abs(blur[0]) < -MOST_BLUR * length * first:
+            return line_search(objective, refined(objective, start), direction, flatness)
         value = point.value
         if not first < 0:
             return best._replace(decrement=abs(first))

@@ -15,13 +15,22 @@ from gpulin.solvers.line_search import Move, Point, line_search
 
 MOST_PRODUCTS = 250
 
+MOST_TURN = 0.01
+"""Of a direction's curvature, what its rounding may add: it then stays conjugate to within 10%."""
+
 
 def conjugate_gradients(
-    hessian: StoredHessian, inverse: Inverse, gradient: Array, forcing: float, residual_limit: float
+    hessian: StoredHessian,
+    inverse: Inverse,
+    gradient: Array,
+    forcing: float,
+    residual_limit: float,
+    coarse: bool,
 ) -> tuple[Array, int]:
     """Minimise ½xᵀHx + gradient·x until the k-th gain is under forcing/k of the total (Nash, 1984).
 
-    Goes on while the squared residual is over its limit. Returns x and the products taken.
+    Goes on while the squared residual is over its limit. Returns x and the products taken. If
+    `coarse`, each direction is rounded to X's 16-bit type, for as long as that hardly turns it.
     """
     objective = hessian.objective
     residual = (-gradient).astype(objective.dtype, copy=False)
@@ -29,16 +38,20 @@ def conjugate_gradients(
     size = first_size = residual @ direction
     total = 0.0
     for count in range(1, MOST_PRODUCTS + 1):
-        curved = hessian.product(direction)
-        length = size / (direction @ curved)
+        aim, direction = direction, objective.rounded(direction) if coarse else direction
+        curved = hessian.product(direction, coarse)
+        fall, curvature = residual @ direction if coarse else size, direction @ curved
+        length = fall / curvature
         residual -= length * curved
         eased = inverse(residual)
         size, previous = residual @ eased, size
-        gain, left, plain = objective.read(
-            length * previous, size / first_size, residual @ residual
+        blur = [(direction - aim) @ curved / curvature] if coarse else []
+        gain, left, plain, *blur = objective.read(
+            length * fall, size / first_size, residual @ residual, *blur
         )
+        coarse = coarse and abs(blur[0]) < MOST_TURN
         if not 0 < gain < np.inf:
-            return step if total else direction, count
+            return step if total else aim, count
         step += length * direction
         total += gain
         tapered = count > 1 and count * gain < forcing * total
@@ -66,8 +79,9 @@ class Newton:
         hessian = StoredHessian(objective, point.theta, point.gradient, point.value)
         self.ladder.prepare_for_solve(hessian)
         forcing = 0.05 if thorough else 0.3
+        coarse = objective.short is not None and not thorough
         step, products = conjugate_gradients(
-            hessian, self.ladder.apply, point.gradient, forcing, residual_limit
+            hessian, self.ladder.apply, point.gradient, forcing, residual_limit, coarse
         )
         self.ladder.learn(products)
         return line_search(objective, point, step, 0.5)

@@ -19,7 +19,7 @@ from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.lbfgs import Lbfgs
-from gpulin.solvers.line_search import Point, point_at
+from gpulin.solvers.line_search import Point, first_point, point_at
 from gpulin.solvers.newton import Newton
 from gpulin.solvers.progress import Progress, Stop
 
@@ -51,13 +51,13 @@ class _Bracket:
 def _solve_round(
     method: Lbfgs | Newton,
     objective: Objective,
-    theta: Array,
+    point: Point,
     known: _Bracket,
     tol: float,
     progress: Progress,
 ) -> tuple[Point, int, bool]:
     """Minimise the smoothed F as closely as the slack warrants. Returns the steps taken too."""
-    point, steps, soft = point_at(objective, theta), 0, isinstance(method, Lbfgs)
+    steps, soft = 0, isinstance(method, Lbfgs)
     # Rows that barely touch the margin pin W, so a small step alone proves little.
     lenience = np.inf if soft else 0.2 if known.separable else 2 if method.exact else 200
     finishing = known.slack < tol * known.upper
@@ -93,15 +93,25 @@ class ProximalPoint:
         # While the smoothing is soft, L-BFGS needs the fewest passes. Once it is stiff, few rows
         # have curvature, and Newton's products on them are cheap.
         method = Lbfgs(objective, self.ladder) if soft else Newton(self.ladder)
+        coarse: bool | None = None
         while True:
             objective = replace(objective, loss=hinge.proximal(stiffness))
-            point, steps, solved = _solve_round(method, objective, theta, known, tol, progress)
+            point = (
+                first_point(objective, theta)
+                if coarse is None
+                else point_at(objective, theta, coarse)
+            )
+            point, steps, solved = _solve_round(method, objective, point, known, tol, progress)
             theta, earlier_gap = point.theta, known.gap
             self.last = objective = with_duals_at(objective, theta)
             _tighten(known, objective, bound, point, tol)
             self.separable = known.separable
             progress.record(objective, known.best, known.upper, known.gap)
-            if known.gap <= tol * known.upper:
+            coarse = point.coarse and known.gap > tol * known.upper and solved
+            if point.coarse:
+                known.lower = 0.0  # it came from a noisy gradient, and is no proof
+                theta = theta if coarse else objective.without_shift(theta.copy())
+            elif known.gap <= tol * known.upper:
                 return Stop.TOLERANCE
             if progress.exhausted:
                 return Stop.MAX_ITER
@@ -114,8 +124,8 @@ class ProximalPoint:
                     method, growth = Newton(self.ladder), 1.0
             elif not solved:
                 stalls = stalls + 1 if known.gap > 0.95 * earlier_gap else 0
-                coarse = stiffness * objective.row_curvature > FLOAT32_CONDITION * objective.l2
-                noisy = (known.separable and coarse) or stalls >= 2 or steps < STIFF_ROUND[1]
+                stiff = stiffness * objective.row_curvature > FLOAT32_CONDITION * objective.l2
+                noisy = (known.separable and stiff) or stalls >= 2 or steps < STIFF_ROUND[1]
                 if noisy and objective.dtype != np.float64:
                     objective, stalls = objective.widened(), 0
                 if stalls >= 10:
@@ -134,7 +144,7 @@ class ProximalPoint:
             return with_zero_duals(objective), min(FIRST_STIFFNESS * natural, easy)
         # Once the classes are separated, W and C·β no longer change with C.
         scale = min(last.C * objective.l2 / (objective.C * last.l2), 1) if self.separable else 1
-        resumed = replace(objective, shards=last.shards, dtype=last.dtype)
+        resumed = replace(objective, shards=last.shards, dtype=last.dtype, short=last.short)
         resumed = resumed.widened() if objective.dtype != last.dtype else resumed
         return with_scaled_duals(resumed, scale), scale * min(last.loss.parameter, natural)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpulin.losses import Array, SmoothLoss
 from gpulin.objective.objective import Objective
-from gpulin.solvers.line_search import Move, Point, point_at
+from gpulin.solvers.line_search import Move, Point, first_point, point_at, refined
 from gpulin.solvers.progress import Progress, Stop
 
 EXACT_MARGIN = 3
@@ -38,7 +38,7 @@ def minimise(
     progress: Progress,
     new_method: Callable[[Objective], Method],
 ) -> Stop:
-    method, point = new_method(objective), point_at(objective, theta)
+    method, point = new_method(objective), first_point(objective, theta)
     values = [point.value]
     progress.record(objective, theta, point.value, np.inf)
     profile, thorough, stalls = objective.profile, False, 0
@@ -53,6 +53,9 @@ def minimise(
         gap = min(gap, bound)
         close = gap <= tol * value
         progress.record(objective, point.theta, value, gap, final=close)
+        if point.coarse and (close or not move.length):
+            point, thorough = refined(objective, point), close
+            continue
         if (close and thorough) or bound <= tol * value:
             return Stop.TOLERANCE
         if not objective.l2 and value <= SEPARATED * profile.weight / profile.examples:
