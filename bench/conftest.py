@@ -9,7 +9,7 @@ from bench.hardware import Cpu, Gpu
 from bench.table import Row, render
 from gpulin.backends.cuda import CudaUnavailable
 
-# JAX would otherwise take most of the card before any other peer runs.
+# JAX would otherwise take most of the card before it has any work.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 ROWS: list[Row] = []
 
@@ -18,18 +18,18 @@ def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="a folder whose load.py gives the real data sets")
     parser.addoption("--quick", action="store_true", help="small sizes, to see that all runs")
     parser.addoption("--limit", type=float, default=60, help="seconds that a peer's fit may take")
-    parser.addoption("--roofline", type=Path, help="write a roofline plot of the evaluations here")
+    parser.addoption("--results", type=Path, help="add each figure to this file as it is measured")
 
 
 @pytest.fixture(scope="session")
-def cpu():
-    return Cpu()
+def cpu(request):
+    return Cpu(request.config.getoption("--quick"))
 
 
 @pytest.fixture(scope="session")
-def gpu():
+def gpu(request):
     try:
-        return Gpu()
+        return Gpu(request.config.getoption("--quick"))
     except CudaUnavailable as reason:
         pytest.skip(str(reason))
 
@@ -52,29 +52,24 @@ def limit(request, quick):
 
 
 @pytest.fixture
-def report(benchmark):
-    """Time our own call under pytest-benchmark, and start its row of the table."""
+def report(request):
+    """Time our own call, and start its row of the table."""
 
     def timed(machine, group, case, call, **facts):
-        first, times = machine.seconds(call), []
-        rounds = machine.rounds(first) if first < 3 else 1
-        benchmark.pedantic(lambda: times.append(machine.seconds(call)), rounds=rounds)
-        row = Row(machine, group, case, min(times), **facts)
-        benchmark.extra_info.update(peers=row.peers, notes=row.notes)
+        row = Row(machine.name, group, case, machine.best(call), str(machine), **facts)
+        if row.bytes:
+            row.bandwidth, row.product_rate = machine.bandwidth, machine.product_rate(row.stored)
+        row.file, row.release = request.config.getoption("--results"), machine.release
+        row.save()
         ROWS.append(row)
         return row
 
-    return timed
+    earlier = len(ROWS)
+    yield timed
+    for row in ROWS[earlier:]:
+        row.save()
 
 
-def pytest_benchmark_group_stats():
-    return []  # the table below replaces pytest-benchmark's own
-
-
-def pytest_terminal_summary(terminalreporter, config):
+def pytest_terminal_summary(terminalreporter):
     if ROWS:
         terminalreporter.write_line(render(ROWS))
-    if ROWS and (path := config.getoption("--roofline")):
-        from bench.roofline import draw
-
-        draw([row for row in ROWS if row.bytes], path)

@@ -2,26 +2,41 @@
 
 import gc
 import os
+import platform
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse
-from cpuinfo import get_cpu_info
 
 from gpulin.backends import cuda
 
 
 class Machine:
+    def __init__(self, quick):
+        self.quick, self.side, self.bytes = (
+            quick,
+            256 if quick else 8192,
+            1 << (20 if quick else 30),
+        )
+
     def rounds(self, seconds):
-        return int(min(max(1 / seconds, 2), 200))
+        return 1 if self.quick else int(min(max(1 / seconds, 2), 200))
 
     def best(self, call):
-        """The shortest of several runs, after one to warm up."""
+        """The shortest of several runs, or one if it is long."""
+        if self.name == "gpu":
+            call()  # it may compile
         first = self.seconds(call)
-        return min(self.seconds(call) for _ in range(self.rounds(first))) if first < 10 else first
+        return (
+            min(first, *(self.seconds(call) for _ in range(self.rounds(first))))
+            if first < 3
+            else first
+        )
 
     @cache  # noqa: B019  (there is one machine of each kind)
     def product_rate(self, stored):
@@ -37,7 +52,9 @@ class Cpu(Machine):
     name, backend, xp, cores = "cpu", "numpy", np, os.cpu_count()
 
     def __str__(self):
-        return f"{get_cpu_info()['brand_raw']}, {os.cpu_count()} cores"
+        facts = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
+        return f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores"
 
     def seconds(self, call):
         start = time.perf_counter()
@@ -48,19 +65,20 @@ class Cpu(Machine):
         return array
 
     def square(self, stored):
-        return np.ones((2048, 2048), "float64" if stored == "float64" else "float32")
+        return np.ones((self.side // 4,) * 2, "float64" if stored == "float64" else "float32")
 
     @cached_property
     def bandwidth(self):
-        parts = np.array_split(np.ones(1 << 27, np.int64), os.cpu_count())
+        parts = np.array_split(np.ones(self.bytes // 8, np.int64), os.cpu_count())
         with ThreadPoolExecutor(len(parts)) as pool:
-            return (1 << 30) / self.best(lambda: list(pool.map(np.max, parts)))
+            return self.bytes / self.best(lambda: list(pool.map(np.max, parts)))
 
 
 class Gpu(Machine):
     name, backend = "gpu", "cuda"
 
-    def __init__(self):
+    def __init__(self, quick):
+        super().__init__(quick)
         self.xp = cuda.open_backend().xp
 
     def __str__(self):
@@ -85,13 +103,13 @@ class Gpu(Machine):
 
     def square(self, stored):
         # Both 16-bit types run at one rate. Random entries draw the power that real ones do.
-        A = self.xp.random.standard_normal((8192, 8192), "float32") / 100
+        A = self.xp.random.default_rng(0).standard_normal((self.side, self.side), "float32") / 100
         return A.astype("float16" if stored.endswith("16") else stored)
 
     @cached_property
     def bandwidth(self):
         """Of a copy, counting bytes read and written."""
-        source = self.xp.zeros(1 << 30, "uint8")
+        source = self.xp.zeros(self.bytes, "uint8")
         target = self.xp.empty_like(source)
         return 2 * source.nbytes / self.best(lambda: self.xp.copyto(target, source))
 

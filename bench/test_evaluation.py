@@ -1,12 +1,23 @@
 """One evaluation of the loss and its gradient, through the public calls, on random data."""
 
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib.util import find_spec
+from multiprocessing import get_context
+
 import numpy as np
 import pytest
 
 import gpulin
 from bench.datasets import indicators
-from bench.peers.evaluation import contestants, plain, tensor
-from gpulin.check import BOUNDS, dtype_named
+from bench.hardware import Gpu
+from bench.peers.evaluation import contestants, jax_jit, plain, tensor
+from gpulin.backends import cuda
+from gpulin.backends.cuda.backend import CudaBackend
+from gpulin.backends.cuda.plan.job import ON_THE_HOST
+from gpulin.backends.cuda.plan.paths import paths
+from gpulin.backends.reference import BOUNDS, dtype_named
+from gpulin.losses import LOSSES, Targets
 
 # Rows on a GPU, rows on a CPU, d, K, and the type of X.
 SHAPES = {
@@ -35,7 +46,11 @@ def random_matrix(xp, n, d, stored):
 
 
 def in_float64(xp, X, y, W, b, loss):
-    W, b, step = W.astype("float64"), b.astype("float64"), (1 << 24) // max(len(W), 256)
+    W, b, step = (
+        W.astype("float32").astype("float64"),
+        b.astype("float64"),
+        (1 << 26) // max(*W.shape, 256),
+    )
     value = dW = 0
     for start in range(0, X.shape[0], step):
         rows = slice(start, start + step)
@@ -44,59 +59,121 @@ def in_float64(xp, X, y, W, b, loss):
     return value, dW
 
 
-def evaluate(machine, report, group, name, X, K, loss):
-    xp, (n, d), stored, sparse = machine.xp, X.shape, X.dtype.name, hasattr(X, "nnz")
-    entries, random = X.nnz if sparse else X.size, np.random.default_rng(1)
-    y = machine.put(random.integers(K, size=n, dtype=np.int32))
-    W = machine.put(random.standard_normal((K, d), np.float32) * (n / entries) ** 0.5)
-    b = machine.put(random.standard_normal(K, np.float32))
-    exact_value, exact = in_float64(xp, X, y, W, b, loss)
+class Evaluation:
+    """X, seeded labels and weights for it, and the answer in float64."""
 
-    def error(dW):
+    def __init__(self, machine, X, K, loss):
+        self.machine, self.X, self.K, self.loss = machine, X, K, loss
+        (n, d), random = X.shape, np.random.default_rng(1)
+        self.sparse, self.stored = hasattr(X, "nnz"), X.dtype.name
+        self.entries = X.nnz if self.sparse else X.size
+        self.y = machine.put(random.integers(K, size=n, dtype=np.int32))
+        # On a card W has X's type, as every peer's has.
+        W = random.standard_normal((K, d), np.float32) * (n / self.entries) ** 0.5
+        self.W = machine.put(W.astype(X.dtype) if machine.name == "gpu" else W)
+        self.b = machine.put(np.zeros(K, np.float32))  # one peer has no bias
+        self.value, self.dW = in_float64(machine.xp, X, self.y, self.W, self.b, loss)
+
+    def error(self, dW):
+        xp = self.machine.xp
         dW = dW if isinstance(dW, xp.ndarray) else xp.from_dlpack(dW)
-        return float(xp.linalg.norm(dW.astype("float64") - exact) / xp.linalg.norm(exact))
+        return float(xp.linalg.norm(dW.astype("float64") - self.dW) / xp.linalg.norm(self.dW))
 
-    def ours():
-        return gpulin.loss_and_grad(X, y, W, b, loss=loss)
+    def ours(self, W=None):
+        W = self.W if W is None else W
+        return gpulin.loss_and_grad(self.X, self.y, W, self.b, loss=self.loss)
 
-    value, dW, _ = ours()
-    assert float(value) == pytest.approx(float(exact_value), rel=BOUNDS[stored])
-    assert error(dW) <= max(BOUNDS[stored], HINGE_BOUND * (loss == "hinge"))
-    facts = {
-        "bytes": entries * (X.dtype.itemsize + 4 * sparse),
-        "operations": entries * K * (4 if loss == "softmax" else 2),
-    }
-    case = f"{name} {n}×{d}, K={K}, {stored}"
-    row = report(machine, f"{group} {loss}", case, ours, rows=n, stored=stored, **facts)
-    row.notes.append(f"our error {error(dW):.0e}")
-    if machine.name == "gpu":
-        row.notes.append(f"holds {(machine.working_bytes(ours) - dW.nbytes) / 2**20:.0f} MiB")
+    def start_row(self, report, group, name):
+        """Checks our answer, and times it."""
+        (n, d), stored, loss = self.X.shape, self.stored, self.loss
+        value, dW, _ = self.ours()
+        assert float(value) == pytest.approx(float(self.value), rel=BOUNDS[stored])
+        assert self.error(dW) <= max(BOUNDS[stored], HINGE_BOUND * (loss == "hinge"))
+        facts = {
+            "bytes": self.entries * (self.X.dtype.itemsize + 4 * self.sparse),
+            "operations": self.entries * self.K * (4 if loss == "softmax" else 2),
+        }
+        case = f"{name} {n}×{d}, K={self.K}, {stored}"
+        row = report(
+            self.machine, f"{group} {loss}", case, self.ours, rows=n, stored=stored, **facts
+        )
+        row.notes.append(f"our error {self.error(dW):.0e}")
+        if self.machine.name == "gpu":
+            held = self.machine.working_bytes(self.ours) - dW.nbytes
+            row.notes.append(f"holds {held / 2**20:.0f} MiB")
+        return row
 
-    for peer, build, counted in contestants(machine, loss, stored, sparse):
+    def measure(self, call):
+        return self.machine.best(call), f"error {self.error(call()):.0e}"
 
-        def measure(build=build):
-            call = build(machine, X, y, W, b, loss)
-            remark = f"error {error(call()):.0e}"
-            return machine.best(call), remark
+    def measure_peer(self, build):
+        return self.measure(build(self.machine, self.X, self.y, self.W, self.b, self.loss))
 
+
+def jax_on_the_card(quick, shape, stored, K, loss):
+    gpu = Gpu(quick)
+    return Evaluation(gpu, random_matrix(gpu.xp, *shape, stored), K, loss).measure_peer(jax_jit)
+
+
+def in_its_own_process(job):
+    """JAX gives its pool of card memory back only when its process ends."""
+    if not find_spec("jax"):
+        raise ModuleNotFoundError("jax")
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        sizes = (job.X.shape, job.stored, job.K, job.loss)
+        return pool.submit(jax_on_the_card, job.machine.quick, *sizes).result()
+
+
+def evaluate(machine, report, group, name, X, K, loss):
+    job = Evaluation(machine, X, K, loss)
+    row = job.start_row(report, group, name)
+    for peer, build, counted in contestants(machine, loss, job.stored, job.sparse):
+        apart = build is jax_jit and machine.name == "gpu"
+        measure = partial(in_its_own_process, job) if apart else partial(job.measure_peer, build)
         row.race(peer, measure, counted=counted)
+
+
+def shape_on(machine, name):
+    gpu_rows, cpu_rows, d, K, stored = SHAPES[name]
+    n = gpu_rows if machine.name == "gpu" else cpu_rows
+    n, d, K = (64, d, min(K, 1000)) if machine.quick else (n, d, K)
+    return random_matrix(machine.xp, n, d, stored), K
 
 
 @both_losses
 @pytest.mark.parametrize("name", SHAPES)
-def test_shape(machine, report, quick, name, loss):
-    gpu_rows, cpu_rows, d, K, stored = SHAPES[name]
-    n = 256 if quick else gpu_rows if machine.name == "gpu" else cpu_rows
-    evaluate(machine, report, "evaluate", name, random_matrix(machine.xp, n, d, stored), K, loss)
+def test_shape(machine, report, name, loss):
+    evaluate(machine, report, "evaluate", name, *shape_on(machine, name), loss)
+
+
+@both_losses
+@pytest.mark.parametrize("name", SHAPES)
+def test_paths_gpu(gpu, report, name, loss):
+    """Every path that applies, in the planner's order. A later one that is quicker corrects it."""
+    job, device, asked = Evaluation(gpu, *shape_on(gpu, name), loss), cuda.open_backend().device, []
+    row = job.start_row(report, "paths", name)
+
+    def along(choose):
+        matrix = CudaBackend(device, choose).matrix(job.X)
+        return lambda: matrix.loss_and_grad(LOSSES[loss], Targets(job.y), job.W, job.b)[1]
+
+    along(lambda asking: asked.append(asking) or paths(device.limits, asking)[0])()
+    for place, path in enumerate(paths(device.limits, asked[0]), 1):
+        if path != ON_THE_HOST:
+            call = along(lambda _, path=path: path)
+            row.race(f"{place}. {path}", partial(job.measure, call), counted=False)
+    if job.W.itemsize == 2:
+        W = job.W.astype("float32")
+        row.race("float32 W", partial(job.measure, lambda: job.ours(W)[1]), counted=False)
 
 
 @both_losses
 @pytest.mark.parametrize("seed", range(15))
-def test_random_shape_gpu(gpu, report, seed, loss):
+def test_random_shape_gpu(gpu, report, quick, seed, loss):
     random = np.random.default_rng([seed, len(loss)])
     d, K = (int(np.exp(random.uniform(*np.log(ends)))) for ends in ((8, 4096), (2, 5000)))
     n = int(np.exp(random.uniform(np.log(4096), np.log(5e8 / max(d, K)))))
-    X = random_matrix(gpu.xp, n, d, ["float32", "bfloat16", "float16"][seed % 3])
+    X = random_matrix(gpu.xp, 64 if quick else n, d, ["float32", "bfloat16", "float16"][seed % 3])
     evaluate(gpu, report, "random", "shape", X, K, loss)
 
 
@@ -128,6 +205,8 @@ def test_scores(machine, report, quick, K):
     def in_torch():
         import torch
 
+        if machine.name == "gpu" and not torch.cuda.is_available():
+            raise ModuleNotFoundError("this PyTorch has no CUDA")
         scores, labels = tensor(S).requires_grad_(), tensor(y).long()
 
         def call():

@@ -63,6 +63,8 @@ def torch_loss(X, y, W, b, loss):
 def pytorch(machine, X, y, W, b, loss, *, compiled=False, tf32=False, fused=None):
     import torch
 
+    if machine.name == "gpu" and not torch.cuda.is_available():
+        raise ModuleNotFoundError("this PyTorch has no CUDA")
     X, y = tensor(X), tensor(y).long()
     W, b = (tensor(array).to(X.dtype).requires_grad_() for array in (W, b))
     function = fused(X) if fused else partial(torch_loss, loss=loss)
@@ -90,13 +92,26 @@ def _liger(X):
 def _cut(X):
     from cut_cross_entropy import linear_cross_entropy
 
-    # By default it drops small tiles of the gradient.
-    return lambda X, y, W, b: linear_cross_entropy(X, W, y, b, reduction="sum", filter_eps=None)
+    # It has no bias, and by default it drops small tiles of the gradient.
+    return lambda X, y, W, b: linear_cross_entropy(X, W, y, reduction="sum", filter_eps=None)
+
+
+def _torch_chunked(X):
+    import torch
+
+    if not hasattr(torch.nn.functional, "linear_cross_entropy"):
+        raise ModuleNotFoundError("it came with PyTorch 2.13")
+    options = {"reduction": "sum", "options": torch.nn.LinearCrossEntropyOptions()}
+    chunked = partial(torch.nn.functional.linear_cross_entropy, **options)
+    return lambda X, y, W, b: chunked(X, W, y, linear_bias=b)
 
 
 def jax_jit(machine, X, y, W, b, loss):
     import jax
     import jax.numpy as jnp
+
+    if machine.name == "gpu" and jax.default_backend() != "gpu":
+        raise ModuleNotFoundError("this JAX has no CUDA")
 
     def total(W, b, X, y):
         S = X @ W.T + b
@@ -111,7 +126,7 @@ def jax_jit(machine, X, y, W, b, loss):
         else partial(jax.device_put, device=jax.devices("cpu")[0])
     )
     X = take(X.view("int16")).view(jnp.bfloat16) if X.dtype.name == "bfloat16" else take(X)
-    arguments = (take(W).astype(X.dtype), take(b).astype(X.dtype), X, take(y))
+    arguments = (take(W.astype("float32")).astype(X.dtype), take(b).astype(X.dtype), X, take(y))
     function = jax.jit(jax.value_and_grad(total, argnums=(0, 1)))
     return lambda: jax.block_until_ready(function(*arguments)[1][0].astype("float32"))
 
@@ -127,6 +142,8 @@ def contestants(machine, loss, stored, sparse):
     yield "PyTorch", pytorch, True
     yield "torch.compile", partial(pytorch, compiled=True), True
     yield "JAX", jax_jit, True
+    if loss == "softmax":
+        yield "PyTorch's linear_cross_entropy", partial(pytorch, fused=_torch_chunked), True
     if on_gpu and stored == "float32":
         yield "PyTorch TF32", partial(pytorch, tf32=True), False
     if on_gpu and loss == "softmax":
