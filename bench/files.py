@@ -24,7 +24,7 @@ READERS = {
     "parquet": ("import duckdb, numpy", "duckdb.execute(f\"FROM '{path}'\").fetchnumpy()"),
 }
 GPULIN = (
-    "import gpulin.cli.train, gpulin.io.tables; from gpulin import Trainer, cli",
+    "import gpulin.cli.train, gpulin.cli.readers.tables; from gpulin import Trainer, cli",
     "Trainer.fit = lambda *_: done(); cli.main(['train', path]); sys.exit(1)",
 )
 PROGRAM = """

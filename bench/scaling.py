@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpulin import Trainer
+from gpulin.arrays import is_dask
 from gpulin.backends import cuda
-from gpulin.data.arrays import is_dask
-from gpulin.data.examples import LabelledRows
-from gpulin.data.spread import SpreadRows
+from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.problem import Problem, opened
+from gpulin.shards.examples import LabelledRows
 
 MIB = 2**20
 REPEATS = 5
@@ -29,7 +29,7 @@ def blobs(n, d, K, seed=0):
 
 def pass_seconds(X, y, **options):
     """The median time of one softmax value and gradient, and the shards that it ran on."""
-    examples = (SpreadRows if is_dask(X) else LabelledRows).checked(X, y, None, None)
+    examples = (DaskRows if is_dask(X) else LabelledRows).checked(X, y, None, None)
     with opened(Trainer(**options)._options(), examples) as (setting, examples):
         problem = Problem(setting, examples)
         objective, theta, times = problem.objective(1.0), problem.start(None), []

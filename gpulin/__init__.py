@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpulin.data.candidates import Candidates
     from gpulin.functional import loss_and_grad, score_loss_and_grad
+    from gpulin.inputs.candidates import Candidates
     from gpulin.trainer import Trainer, load
 
 __version__ = "0.1.0"
@@ -13,7 +13,7 @@ __all__ = ["Candidates", "Trainer", "load", "loss_and_grad", "score_loss_and_gra
 
 # Imported on first use, so that `gpulin --help` does not wait for scikit-learn.
 _HOMES = {
-    "Candidates": "gpulin.data.candidates",
+    "Candidates": "gpulin.inputs.candidates",
     "Trainer": "gpulin.trainer",
     "load": "gpulin.trainer",
     "loss_and_grad": "gpulin.functional",

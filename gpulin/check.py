@@ -15,7 +15,7 @@ from gpulin.backends.cuda.plan.paths import nearest_path
 from gpulin.backends.reference import (
     BOUNDS,
     STIFFNESS,
-    Problem,
+    KnownPass,
     adjoint_error,
     off_the_kinks,
     pass_error,
@@ -58,7 +58,7 @@ class CheckResult:
         return self.error <= self.bound  # false for NaN
 
 
-def uncentred(problem: Problem) -> Problem:
+def uncentred(problem: KnownPass) -> KnownPass:
     """Positive X, balanced classes and W near 0. The gradient is then a small difference of long
     sums of like terms, which shows any bias in their rounding."""
     (n, d), K, random = problem.X.shape, len(problem.W), np.random.default_rng(0)
@@ -68,7 +68,7 @@ def uncentred(problem: Problem) -> Problem:
     return off_the_kinks(replace(problem, X=X, targets=targets, W=W, b=None))
 
 
-def along_class_means(problem: Problem) -> Problem:
+def along_class_means(problem: KnownPass) -> KnownPass:
     """Each row of W along its class's mean, so that all the terms of a true score add up."""
     (n, d), K, random = problem.X.shape, len(problem.W), np.random.default_rng(0)
     means, y = random.standard_normal((K, d)), np.arange(n) % K
@@ -77,7 +77,7 @@ def along_class_means(problem: Problem) -> Problem:
     return off_the_kinks(replace(problem, X=X, targets=Targets(y), W=W, b=None))
 
 
-def at_the_minimum(problem: Problem) -> Problem:
+def at_the_minimum(problem: KnownPass) -> KnownPass:
     """The weights of a softmax fit to positive X, where the rows' terms cancel."""
     problem = uncentred(problem)
     X, y = problem.X.astype(np.float64), problem.targets.y
@@ -90,13 +90,13 @@ def at_the_minimum(problem: Problem) -> Problem:
 @dataclass(frozen=True)
 class Check:
     regime: str
-    measure: Callable[[Backend, Problem, Any], float]
+    measure: Callable[[Backend, KnownPass, Any], float]
     shape: tuple[int, int, int]  # n, d, K
     loss: str = "Softmax"
     stored: str = "float32"
     weights: str | None = None  # W's type, if it is X's own
     density: float = 1.0
-    data: Callable[[Problem], Problem] | None = None
+    data: Callable[[KnownPass], KnownPass] | None = None
     wanted: Path | None = None  # on a card: the path, or as near to it as the card allows
 
     def run(self, backend: Backend) -> CheckResult:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float, on_host
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
 from gpulin.backends.select import running
-from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float
-from gpulin.data.features import check_features, on_host, require_finite
-from gpulin.data.labels import check_cost, check_weights, numbers
+from gpulin.inputs.features import check_features
+from gpulin.inputs.labels import check_cost, check_weights, numbers
 from gpulin.losses import Array, Loss, Targets, loss_named
+from gpulin.shards.placing import require_finite
 
 
 def loss_and_grad(

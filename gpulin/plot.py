@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpulin.data.features import check_features, column_names, on_host
-from gpulin.data.labels import check_labels, indices_among, numbers
+from gpulin.arrays import on_host
+from gpulin.inputs.features import check_features, column_names
+from gpulin.inputs.labels import check_labels, indices_among, numbers
 from gpulin.trainer import Trainer
 
 try:

@@ -11,20 +11,22 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from gpulin.data.arrays import is_dask
-from gpulin.data.blocks import whole_rows
-from gpulin.data.candidates import Candidates
-from gpulin.data.choices import Choices
-from gpulin.data.examples import Examples, LabelledRows
-from gpulin.data.features import check_features, on_host
-from gpulin.data.labels import check_cost, classes_and_indices
-from gpulin.data.spread import SpreadRows
+from gpulin.arrays import is_dask, on_host
+from gpulin.cluster.blocks import whole_rows
+from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
 from gpulin.fitting.options import Options, check_memory_limit
-from gpulin.fitting.path import fit_path
-from gpulin.model import Model, check_label_features
+from gpulin.fitting.report import Iteration, Report
+from gpulin.fitting.sweep import Path, fit_path
+from gpulin.inputs.candidates import Candidates
+from gpulin.inputs.features import check_features
+from gpulin.inputs.labels import check_cost, classes_and_indices
+from gpulin.prediction.model import Model, check_label_features
 from gpulin.prediction.predictor import Predictor
+from gpulin.shards.choices import Choices
+from gpulin.shards.examples import Examples, LabelledRows
 from gpulin.solvers.progress import Stop
+from gpulin.solvers.stochastic import Position
 
 
 def _has_probabilities(trainer: "Trainer") -> bool:
@@ -212,7 +214,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model atomically, as safetensors. `gpulin.load` reads it."""
-        from gpulin.io.model_file import write_model
+        from gpulin.saving.model_file import write_model
 
         self._model()
         options = self.get_params(deep=False)
@@ -233,9 +235,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
     ) -> Examples:
         if isinstance(X, Candidates):
             return Choices.checked(X, y, sample_weight)
-        examples = (SpreadRows if is_dask(X) else LabelledRows).checked(
-            X, y, sample_weight, classes
-        )
+        examples = (DaskRows if is_dask(X) else LabelledRows).checked(X, y, sample_weight, classes)
         if self.label_features is not None and classes is None and not examples.soft:
             # Labels that are row numbers of Φ make every row a class, seen or not.
             seen, count = examples.classes, len(check_label_features(self.label_features))
@@ -309,9 +309,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
 def load(path: str | os.PathLike[str]) -> Trainer:
     """Read a model that `Trainer.save` wrote. No code in the file is run."""
-    from gpulin.io.model_file import read_model
+    from gpulin.saving.model_file import read_model
 
-    options, fitted = read_model(path)
+    holders = {"report": Report, "history": Iteration, "path": Path, "sgd": Position}
+    options, fitted = read_model(path, holders)
     trainer = Trainer(**options)
     trainer.__dict__.update(fitted)
     return trainer

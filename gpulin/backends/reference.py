@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import KinkedLoss, Loss, ProximalLoss, SmoothLoss, Targets
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
 from gpulin.losses.softmax import SoftLabelSoftmax
@@ -35,7 +35,7 @@ def dtype_named(name: str | np.dtype) -> np.dtype:
 
 
 @dataclass(frozen=True)
-class Problem:
+class KnownPass:
     """One pass, on the host."""
 
     loss: Loss
@@ -114,7 +114,7 @@ def random_problem(
     table: bool | None = None,
     costs: bool | None = None,
     head: Head | int | None = None,
-) -> Problem:
+) -> KnownPass:
     """With row weights and a bias, and by default the table or the costs that this loss reads.
 
     `weights` is W's type. A number for `head` stands for so many classes with label features.
@@ -145,10 +145,10 @@ def random_problem(
         targets = replace(targets, cost=cost, cost_by_row=by_row)
     targets = replace(targets, weights=rng.uniform(0.5, 2, n)).converted(lambda a: a.astype(dtype))
     W = (rng.standard_normal((K, d)) / np.sqrt(d * density)).astype(weights)
-    return off_the_kinks(Problem(loss, X, targets, W, rng.standard_normal(K).astype(dtype), head))
+    return off_the_kinks(KnownPass(loss, X, targets, W, rng.standard_normal(K).astype(dtype), head))
 
 
-def off_the_kinks(problem: Problem) -> Problem:
+def off_the_kinks(problem: KnownPass) -> KnownPass:
     """Give weight 0 to rows that rounding could carry across a kink, where either slope holds."""
     if isinstance(problem.loss, SmoothLoss) or problem.targets.table is not None:
         return problem
@@ -166,7 +166,7 @@ def off_the_kinks(problem: Problem) -> Problem:
 # In each of these, `X` may be the problem's rows in another layout.
 
 
-def pass_error(backend: Backend, problem: Problem, X: Any) -> float:
+def pass_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     """A second pass must give the same bits."""
     found = problem.solve(backend, X)
     pairs = zip(found, problem.solve(backend, X), strict=True)
@@ -174,7 +174,7 @@ def pass_error(backend: Backend, problem: Problem, X: Any) -> float:
     return problem.error(found, cancelling=True) if repeated else np.inf
 
 
-def row_error(backend: Backend, problem: Problem, X: Any) -> float:
+def row_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     scores = problem.exact_scores().astype(problem.dtype)
     slopes = scores.astype(np.float64)
     values = problem.loss.evaluate(slopes, problem.targets.converted(lambda a: a.astype(float)))
@@ -185,12 +185,12 @@ def row_error(backend: Backend, problem: Problem, X: Any) -> float:
     return float(np.max([relative_error(backend.get(a)[kept], exact[kept]) for a, exact in pairs]))
 
 
-def score_error(backend: Backend, problem: Problem, X: Any) -> float:
+def score_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     chunks = backend.matrix(X).map_scores(lambda _, S: S.copy(), *problem.model_on(backend))
     return relative_error(np.concatenate([*map(backend.get, chunks)]), problem.exact_scores())
 
 
-def prediction_error(backend: Backend, problem: Problem, X: Any) -> float:
+def prediction_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     """How far the scores of the chosen classes fall short of the best."""
     scores = problem.exact_scores()
     chosen = backend.get(backend.matrix(X).predict(*problem.model_on(backend)[:2]))
@@ -199,7 +199,7 @@ def prediction_error(backend: Backend, problem: Problem, X: Any) -> float:
     return relative_error(scores[np.arange(len(scores)), chosen], scores.max(axis=1))
 
 
-def adjoint_error(backend: Backend, problem: Problem, X: Any, power: int = 1) -> float:
+def adjoint_error(backend: Backend, problem: KnownPass, X: Any, power: int = 1) -> float:
     slopes = problem.exact_rows()[2].astype(problem.dtype)
     found = backend.matrix(X).adjoint(backend.put(slopes), squared=power == 2)
     return relative_error(
@@ -207,5 +207,5 @@ def adjoint_error(backend: Backend, problem: Problem, X: Any, power: int = 1) ->
     )
 
 
-def squared_adjoint_error(backend: Backend, problem: Problem, X: Any) -> float:
+def squared_adjoint_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     return adjoint_error(backend, problem, X, 2)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import is_on_device
 from gpulin.backends import cuda
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import is_on_device
 
 NAMES = ("auto", "cuda", "numpy")
 

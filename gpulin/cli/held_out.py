@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from gpulin.io.dataset import Request, label_text
+from gpulin.cli.readers.dataset import Request, label_text
 
 
 def request_of(arguments: Namespace) -> Request:

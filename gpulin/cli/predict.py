@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpulin.cli.held_out import accuracy_text, class_places, request_of
-from gpulin.io.dataset import Features, label_text
-from gpulin.io.readers import read_dataset
+from gpulin.cli.readers.dataset import Features, label_text
+from gpulin.cli.readers.formats import read_dataset
 from gpulin.trainer import Trainer, load
 
 FIELDS_IN_A_CHUNK = 1 << 20

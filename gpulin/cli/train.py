@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from gpulin.cli.held_out import accuracy_text, class_places, request_of
-from gpulin.data.labels import classes_and_indices
-from gpulin.io.costs import read_costs
-from gpulin.io.dataset import Dataset, Features, label_text
-from gpulin.io.readers import blaming, read_dataset
-from gpulin.storage import require_writable
+from gpulin.cli.readers.costs import read_costs
+from gpulin.cli.readers.dataset import Dataset, Features, label_text
+from gpulin.cli.readers.formats import blaming, read_dataset
+from gpulin.inputs.labels import classes_and_indices
+from gpulin.saving.storage import require_writable
 from gpulin.trainer import Trainer
 
 DEFAULT_SWEEP = np.logspace(-3, 4, 8)

@@ -12,9 +12,9 @@ from gpulin.fitting.problem import Problem
 from gpulin.fitting.rounds import Rounds, parameters, portable
 from gpulin.losses import Array
 from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.saving.storage import FilePath, read_arrays, require_writable, write_arrays
 from gpulin.solvers.progress import Progress, Stop
 from gpulin.solvers.stochastic import Position
-from gpulin.storage import FilePath, read_arrays, require_writable, write_arrays
 
 FORMAT, VERSION = "checkpoint", 1
 

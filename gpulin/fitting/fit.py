@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpulin.data.examples import Examples
 from gpulin.fitting.checkpoint import Checkpoint, read_checkpoint
 from gpulin.fitting.feedback import feedback
 from gpulin.fitting.memory import releasing_memory
@@ -15,8 +14,9 @@ from gpulin.fitting.options import Options
 from gpulin.fitting.problem import Problem, opened
 from gpulin.fitting.report import Report
 from gpulin.losses import Array
-from gpulin.model import Model
 from gpulin.objective.objective import Objective
+from gpulin.prediction.model import Model
+from gpulin.shards.examples import Examples
 from gpulin.solvers.audit import Audit
 from gpulin.solvers.auto import AutoSolver
 from gpulin.solvers.gradient_descent import gradient_descent

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulin.data.choices import Choices
-from gpulin.data.examples import Examples
-from gpulin.data.labels import check_cost
 from gpulin.fitting.options import Options
+from gpulin.inputs.labels import check_cost
 from gpulin.losses import LOSSES, Loss
 from gpulin.losses.softmax import SoftLabelSoftmax
-from gpulin.model import check_label_features
+from gpulin.prediction.model import check_label_features
+from gpulin.shards.choices import Choices
+from gpulin.shards.examples import Examples
 
 BINARY_TWINS = {"softmax": "ova_logistic", "hinge": "ova_hinge", "perceptron": "ova_perceptron"}
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype, is_short_float
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import arithmetic_dtype, is_short_float
-from gpulin.data.choices import Choices
-from gpulin.data.examples import Examples, on_backend
-from gpulin.data.placing import Placement
-from gpulin.data.spread import SpreadRows
+from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.formulation import Formulation
 from gpulin.fitting.memory import budget_for
 from gpulin.fitting.options import Options
 from gpulin.losses import Array
-from gpulin.model import Model
 from gpulin.objective.objective import Layout, Meter, Objective
 from gpulin.objective.profile import profile_of
+from gpulin.prediction.model import Model
 from gpulin.shards import LocalShards, Shards
+from gpulin.shards.choices import Choices
+from gpulin.shards.examples import Examples, on_backend
+from gpulin.shards.placing import Placement
 
 ALL = slice(None)
 UNSEEN_SCORE = -1e3
@@ -124,7 +124,7 @@ def opened(options: Options, examples: Any) -> Iterator[tuple[Setting, Any]]:
     budget = budget_for(options, form, examples.extent, len(examples.classes))
     margins = form.cost if options.loss == "hinge" else None
     placement = Placement(options.backend, budget, margins, form.label_features)
-    if isinstance(examples, SpreadRows):
+    if isinstance(examples, DaskRows):
         with select.working(NUMPY):
             yield Setting(options, form, NUMPY, placement), examples
     else:

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.rates import RATES, Rates
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss
 from gpulin.objective.profile import Profile
 from gpulin.shards import Revision, Shard, Shards

@@ -11,13 +11,13 @@ from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian, StoredHessian
 from gpulin.objective.objective import Objective
 from gpulin.preconditioners.base import Inverse, Preconditioner
-from gpulin.preconditioners.blocks import Blocks
 from gpulin.preconditioners.diagonal import Diagonal
 from gpulin.preconditioners.full import Full
 from gpulin.preconditioners.low_rank import LowRank
+from gpulin.preconditioners.per_class import PerClass
 from gpulin.preconditioners.pooled import Pooled
 
-DIAGONAL, POOLED, BLOCKS = Diagonal(), Pooled(), Blocks()
+DIAGONAL, POOLED, PER_CLASS = Diagonal(), Pooled(), PerClass()
 EXACT: tuple[Preconditioner, ...] = (Full(), LowRank())
 
 
@@ -32,8 +32,8 @@ def offers(hessian: Hessian) -> list[Offer]:
     objective = hessian.objective
     blocks_suffice = not objective.loss.coupled or objective.head.span > 1
     every = [
-        Offer(kind, kind.seconds(hessian), kind in EXACT or (kind is BLOCKS and blocks_suffice))
-        for kind in (DIAGONAL, POOLED, BLOCKS, *EXACT)
+        Offer(kind, kind.seconds(hessian), kind in EXACT or (kind is PER_CLASS and blocks_suffice))
+        for kind in (DIAGONAL, POOLED, PER_CLASS, *EXACT)
     ]
     usable = [offer for offer in every if offer.seconds < math.inf]
     exact = sorted((offer for offer in usable if offer.exact), key=lambda offer: offer.seconds)
@@ -48,7 +48,7 @@ class Ladder:
         self.built_at = 0.0
         self.difficulty = 20.0
         """Conjugate-gradient iterations that a system would take with the diagonal."""
-        self.shares = {DIAGONAL: 1.0, POOLED: 0.4, BLOCKS: 0.15}
+        self.shares = {DIAGONAL: 1.0, POOLED: 0.4, PER_CLASS: 0.15}
         """Each rough kind's part of those: as on embeddings at first, less where so observed."""
         self.impatience = 1.0
         """Raised by a solver whose rough steps are not getting it there."""

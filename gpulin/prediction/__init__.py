@@ -1,1 +1,1 @@
-"""Running a fitted model over X."""
+"""The fitted model, and running it over X."""

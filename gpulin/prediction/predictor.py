@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import is_dask, on_host
 from gpulin.backends import select
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import is_dask
-from gpulin.data.blocks import map_blocks
-from gpulin.data.candidates import Candidates
-from gpulin.data.choices import Choices
-from gpulin.data.features import check_features, on_host
-from gpulin.data.labels import check_labels, check_weights, indices_among
+from gpulin.cluster.blocks import map_blocks
+from gpulin.inputs.candidates import Candidates
+from gpulin.inputs.features import check_features
+from gpulin.inputs.labels import check_labels, check_weights, indices_among
 from gpulin.losses import Array
 from gpulin.losses.softmax import log_softmax, softmax
-from gpulin.model import Model, each_class, margins_of, top_classes
+from gpulin.prediction.model import Model, each_class, margins_of, top_classes
 from gpulin.prediction.scoring import Answer, Runner, Scorer
+from gpulin.shards.choices import Choices
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype, is_on_device
 from gpulin.backends import cuda, select
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.cuda.prefetch import AHEAD, prefetched
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import arithmetic_dtype, is_on_device
-from gpulin.data.features import require_finite
 from gpulin.losses import Array
 from gpulin.losses.hinge import first_maximum
-from gpulin.model import Model
+from gpulin.prediction.model import Model
 from gpulin.shards.budget import MOST_STREAMING, cut, entry_bytes, room_beside
 from gpulin.shards.part import matrix_of, stored_in
+from gpulin.shards.placing import require_finite
 
 WORTH_UPLOADING = 256
 """Classes. With fewer, a CPU scores a row in about the time that it takes to send it."""

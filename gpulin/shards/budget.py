@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend
 from gpulin.backends.cuda.prefetch import AHEAD
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.shards.part import Extent, Part, is_in_host_memory, is_mapped, stored_in
 
 Cuttable = TypeVar("Cuttable", Part, range)

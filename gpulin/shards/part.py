@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from gpulin.arrays import is_sparse
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
-from gpulin.data.arrays import is_sparse
 from gpulin.losses import Array, Targets
 from gpulin.shards.shard import Revision, Shard, rows_of
 

@@ -5,8 +5,8 @@ from operator import attrgetter
 import numpy as np
 import pytest
 
+from gpulin.arrays import is_on_device
 from gpulin.backends.cuda.sources import source_of
-from gpulin.data.arrays import is_on_device
 from tests.cuda.nvrtc import require_cupy
 from tests.emulator import DeviceArray, KernelFault, cupy_rules
 from tests.emulator.compiler import Kernel, tensor_product

@@ -9,7 +9,7 @@ import pytest
 from gpulin.backends.cuda.plan.job import ON_THE_HOST
 from gpulin.backends.reference import BOUNDS, relative_error
 from gpulin.check import EVERY_LOSS, FUSED, SHORT_CUBLAS, TENSOR_ONE_READ
-from gpulin.model import each_class, top_classes
+from gpulin.prediction.model import each_class, top_classes
 from tests.cuda.support import along, assert_exact, problem_of
 
 

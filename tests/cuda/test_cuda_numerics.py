@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpulin.backends.reference import BOUNDS, Problem, dtype_named, relative_error
+from gpulin.backends.reference import BOUNDS, KnownPass, dtype_named, relative_error
 from gpulin.check import EVERY_LOSS
 from gpulin.losses import Targets
 from tests.cuda.support import assert_exact, problem_of
@@ -23,7 +23,9 @@ def through_the_bias(device, loss, scores, y):
     """One row with these scores, through a whole pass: its value and its slopes."""
     b, X = np.array(scores, np.float32), np.zeros((1, 3), np.float32)
     W = np.zeros((len(b), 3), np.float32)
-    value, _, db = Problem(EVERY_LOSS[loss], X, Targets(np.array([y])), W, b).solve(device.backend)
+    value, _, db = KnownPass(EVERY_LOSS[loss], X, Targets(np.array([y])), W, b).solve(
+        device.backend
+    )
     return value, db
 
 
@@ -117,7 +119,7 @@ def test_rounding_of_slopes_has_no_bias(device, stored):
     n, K = 130 * 200, 130
     X = np.random.default_rng(0).uniform(0, 1, (n, 8)).astype(dtype_named(stored))
     y = np.r_[np.arange(n - 1500) % K, np.zeros(1500, int)]
-    assert_exact(device, Problem(SOFTMAX, X, Targets(y), np.zeros((K, 8), np.float32), None))
+    assert_exact(device, KnownPass(SOFTMAX, X, Targets(y), np.zeros((K, 8), np.float32), None))
 
 
 @pytest.mark.parametrize("stored", ["float16", "bfloat16"])

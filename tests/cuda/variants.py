@@ -11,7 +11,7 @@ import scipy.sparse
 from gpulin.backends.cuda.backend import CudaBackend
 from gpulin.backends.cuda.plan.job import ON_THE_HOST, Path
 from gpulin.backends.cuda.plan.paths import nearest_path, paths
-from gpulin.backends.reference import Problem, dtype_named
+from gpulin.backends.reference import KnownPass, dtype_named
 from gpulin.check import EVERY_LOSS
 from gpulin.losses import Targets
 from tests.cuda.support import CARDS, problem_of
@@ -58,7 +58,9 @@ class Case(NamedTuple):
 
     def problem(self):
         problem = problem_of(self.loss, self.n, self.d, self.K, self.stored, weights=self.weights)
-        return Problem(problem.loss, self._stored(problem.X), problem.targets, problem.W, problem.b)
+        return KnownPass(
+            problem.loss, self._stored(problem.X), problem.targets, problem.W, problem.b
+        )
 
     def dry_run(self, card=None, like=None):
         """The device after a pass that ran nothing, and the pass's job. Of the arrays, only the

@@ -13,8 +13,8 @@ import sklearn
 
 import gpulin
 from gpulin import Candidates, Trainer
-from gpulin.io.model_file import OPTIONS
-from gpulin.storage import read_arrays, write_arrays
+from gpulin.saving.model_file import OPTIONS
+from gpulin.saving.storage import read_arrays, write_arrays
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 X = np.array([[0.0, 1], [1, 1], [3, 0], [4, 1], [6, 5], [7, 4]])

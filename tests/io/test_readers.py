@@ -3,9 +3,9 @@ import bz2
 import numpy as np
 import pytest
 
-from gpulin.io.costs import read_costs
-from gpulin.io.dataset import Features, Request
-from gpulin.io.readers import read_dataset
+from gpulin.cli.readers.costs import read_costs
+from gpulin.cli.readers.dataset import Features, Request
+from gpulin.cli.readers.formats import read_dataset
 
 ONE_BASED = b"# note\n+1 1:0.5 3:2 # remark\n\n-1 qid:4 2:1\n-1\n"
 TRAINED = Features(3, first_index=1)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from gpulin import storage
-from gpulin.storage import read_arrays, write_arrays
+from gpulin.saving import storage
+from gpulin.saving.storage import read_arrays, write_arrays
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import duckdb
 import numpy as np
 import pytest
 
-from gpulin.io.dataset import Features, Request
-from gpulin.io.layout import SAMPLE_ROWS
-from gpulin.io.query import connect
-from gpulin.io.readers import read_dataset
+from gpulin.cli.readers.dataset import Features, Request
+from gpulin.cli.readers.formats import read_dataset
+from gpulin.cli.readers.layout import SAMPLE_ROWS
+from gpulin.cli.readers.query import connect
 
 HEADER = "länge,width,kind\n"
 ROWS = "1.5,20,007\n-2.25,31,é\n3,1200,007\n4.5,7,é\n5e-1,8,007\n"
@@ -215,7 +215,7 @@ def test_ctrl_c_during_a_query_is_an_interrupt():
 def test_without_duckdb_the_install_command_is_given(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     for module in ("tables", "query"):
-        monkeypatch.delitem(sys.modules, f"gpulin.io.{module}", raising=False)
-        monkeypatch.delattr(f"gpulin.io.{module}", raising=False)
+        monkeypatch.delitem(sys.modules, f"gpulin.cli.readers.{module}", raising=False)
+        monkeypatch.delattr(f"gpulin.cli.readers.{module}", raising=False)
     with pytest.raises(ImportError, match=r'pip install "\.\[tables\]"'):
         read(CLEAN)

@@ -3,7 +3,7 @@ import weakref
 import numpy as np
 import pytest
 
-from gpulin.data import placing
+from gpulin.shards import placing
 from tests.emulator.arrays import DeviceArray
 
 

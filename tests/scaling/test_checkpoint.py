@@ -9,8 +9,8 @@ import pytest
 import gpulin
 from gpulin import Trainer
 from gpulin.fitting import checkpoint
+from gpulin.saving.storage import read_arrays, write_arrays
 from gpulin.solvers.auto import AutoSolver
-from gpulin.storage import read_arrays, write_arrays
 from tests.scaling.support import after_iterate, assert_optimal, blobs
 
 X, y = blobs()

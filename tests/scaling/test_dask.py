@@ -13,10 +13,10 @@ import scipy.sparse
 
 from gpulin import Trainer
 from gpulin.backends.heads import PLAIN
-from gpulin.data.examples import LabelledRows
-from gpulin.data.placing import Placement
-from gpulin.shards import cluster
+from gpulin.cluster import shards as cluster
 from gpulin.shards.budget import Budget
+from gpulin.shards.examples import LabelledRows
+from gpulin.shards.placing import Placement
 from tests.scaling.support import after_iterate, assert_optimal, blobs
 
 da = pytest.importorskip("dask.array")

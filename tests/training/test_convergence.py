@@ -57,7 +57,7 @@ def test_hinges(loss, kind, intercept):
             )
 
 
-@pytest.mark.parametrize("kind", ["Diagonal", "Pooled", "Blocks", "Full", "LowRank"])
+@pytest.mark.parametrize("kind", ["Diagonal", "Pooled", "PerClass", "Full", "LowRank"])
 @with_and_without_intercept
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 def test_each_preconditioner_alone_gets_there(trainer, monkeypatch, loss, intercept, kind):
@@ -65,7 +65,7 @@ def test_each_preconditioner_alone_gets_there(trainer, monkeypatch, loss, interc
     every_offer, used = ladder.offers, set()
 
     def only_this(hessian):
-        kinds = [ladder.DIAGONAL, ladder.POOLED, ladder.BLOCKS, *ladder.EXACT]
+        kinds = [ladder.DIAGONAL, ladder.POOLED, ladder.PER_CLASS, *ladder.EXACT]
         (chosen,) = (k for k in kinds if type(k).__name__ == kind)
         used.add(chosen.seconds(hessian) < np.inf)
         return (

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float, is_sparse
 from gpulin.backends.base import Matrix
 from gpulin.backends.cuda import host, launch
 from gpulin.backends.cuda.dense import DenseMatrix
@@ -13,7 +14,6 @@ from gpulin.backends.cuda.plan.job import ON_THE_HOST, Job, Path, Task
 from gpulin.backends.cuda.sparse import SparseMatrix, csr_rows
 from gpulin.backends.cuda.trials import first_sound_path
 from gpulin.backends.cuda.upload import upload
-from gpulin.data.arrays import arithmetic_dtype, host_view, is_on_device, is_short_float, is_sparse
 from gpulin.losses import Array, Loss, Targets
 
 T = TypeVar("T")

@@ -1,9 +1,9 @@
 """Row-major products through column-major cuBLAS, which sees every matrix as its transpose."""
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.cuda.device import Device, Operand
 from gpulin.backends.cuda.launch import has_adjacent_columns, row_stride
 from gpulin.backends.cuda.plan.limits import ceil_div
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array
 
 

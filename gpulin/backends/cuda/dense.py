@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.cuda import launch
 from gpulin.backends.cuda.matrix import CudaMatrix
 from gpulin.backends.cuda.plan.job import Job, Task
 from gpulin.backends.cuda.plan.products import chunk_rows
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array
 
 

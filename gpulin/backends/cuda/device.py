@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulin.arrays import is_sparse, is_tensor
 from gpulin.backends.cuda.availability import CudaUnavailable, require_card, without_cupy
 from gpulin.backends.cuda.plan.limits import Launch, Limits
 from gpulin.backends.cuda.sources import source_of
-from gpulin.data.arrays import is_sparse, is_tensor
 from gpulin.losses import Array
 
 _CUDA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType

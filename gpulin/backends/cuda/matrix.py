@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend
 from gpulin.backends.cuda import launch
 from gpulin.backends.cuda.device import Device
@@ -13,7 +14,6 @@ from gpulin.backends.cuda.host import HostPasses
 from gpulin.backends.cuda.passes import Passes
 from gpulin.backends.cuda.plan.job import ON_THE_HOST, Job, Path, Task
 from gpulin.backends.heads import PLAIN, Head
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss, Targets
 
 T = TypeVar("T")

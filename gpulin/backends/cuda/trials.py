@@ -114,7 +114,7 @@ def _trial(
     return Verdict(fault, tuple(witness.kernels))
 
 
-def _problem(job: Job, loss: Loss | None) -> reference.Problem:
+def _problem(job: Job, loss: Loss | None) -> reference.KnownPass:
     if isinstance(loss, ProximalLoss):
         loss = type(loss)(reference.STIFFNESS)  # a fit's own may be too stiff to compare
     head: Head | int | None = job.head_classes or None

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.numpy.threads import in_lanes, parallel_map, thread_count
-from gpulin.data.arrays import arithmetic_dtype
 from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.hinge import first_maximum
 

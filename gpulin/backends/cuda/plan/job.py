@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.cuda.plan.limits import Limits
-from gpulin.data.arrays import arithmetic_dtype
 
 CHOICES = -1
 """In place of a count of parts: a row leaves no slopes, only its class of positive slope."""

@@ -16,7 +16,7 @@ from uuid import UUID
 
 import numpy as np
 
-from gpulin.data.features import on_host
+from gpulin.arrays import on_host
 
 MICROSECOND = timedelta(microseconds=1)
 

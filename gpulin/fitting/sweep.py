@@ -11,17 +11,17 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.examples import LabelledRows, within_reach
 from gpulin.fitting.fit import Fit, require_two_classes, solve, warn_if_unconverged
 from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options, check_C
 from gpulin.fitting.problem import Problem, Setting, opened
 from gpulin.losses import Array
-from gpulin.model import Model
 from gpulin.objective.values import weighted_sum
+from gpulin.prediction.model import Model
 from gpulin.prediction.scoring import Scorer
 from gpulin.shards import Shard
 from gpulin.shards.budget import available, entry_bytes
+from gpulin.shards.examples import LabelledRows, within_reach
 from gpulin.shards.part import is_in_host_memory
 from gpulin.solvers.auto import AutoSolver
 from gpulin.solvers.progress import Stop

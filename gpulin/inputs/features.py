@@ -4,10 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.backends import cuda
-from gpulin.backends.base import Backend, Matrix
-from gpulin.data.arrays import host_view, is_on_device, is_sparse, is_tensor
-from gpulin.shards.part import Rows
+from gpulin.arrays import host_view, is_on_device, is_sparse, is_tensor
 
 
 def check_features(X: Any, name: str = "X") -> Any:
@@ -71,35 +68,3 @@ def column_names(X: Any) -> np.ndarray | None:
     if columns is None or not all(isinstance(column, str) for column in columns):
         return None
     return np.array(list(columns), dtype=object)
-
-
-def on_host(array: Any) -> Any:
-    """Any array, list or sparse matrix in host memory."""
-    if not is_on_device(array):
-        return array if is_sparse(array) else host_view(array)
-    if is_sparse(array):
-        return array.get()
-    with cuda.hosting(array) as backend:
-        return backend.get(backend.put(array))
-
-
-def require_finite(
-    backend: Backend, matrix: Matrix, name: str = "X", first_row: int = 0, rows: Rows | None = None
-) -> None:
-    """Name the first NaN or infinity in the matrix, if it has one. Costs one read.
-
-    The matrix holds the caller's `rows`, or all of them, counted from `first_row`.
-    """
-    if matrix.dtype.kind in "iub":
-        return
-    dtype = np.float64 if matrix.dtype == np.float64 else np.float32
-    # With weights this small, only an entry that is not finite gives a score that is not.
-    with np.errstate(all="ignore"):
-        marks = matrix.predict(backend.xp.full((1, matrix.shape[1]), 1e-12, dtype), None)
-    if marks.min() < 0:
-        row = int(marks.argmin())
-        entries = backend.get(matrix.take(slice(row, row + 1)).dense(np.float64))[0]
-        column = int(np.argmin(np.isfinite(entries)))
-        cause = "NaN" if np.isnan(entries[column]) else "infinity"
-        row = first_row + (row if rows is None else int(rows[row]))
-        raise ValueError(f"{name} contains {cause} in row {row}, column {column}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from gpulin.io.dataset import Dataset, Features, Request
+from gpulin.cli.readers.dataset import Dataset, Features, Request
 
 
 def read_npz(path: Path, request: Request) -> Dataset:

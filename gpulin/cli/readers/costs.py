@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpulin.io.layout import Row, Text, decimal_mark
-from gpulin.io.readers import blaming
+from gpulin.cli.readers.formats import blaming
+from gpulin.cli.readers.layout import Row, Text, decimal_mark
 
 
 def read_costs(path: Path, classes: Sequence[str]) -> np.ndarray:

@@ -7,12 +7,12 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from gpulin.arrays import is_on_device, on_host
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import is_on_device
-from gpulin.data.features import check_features, column_names, on_host
-from gpulin.data.labels import (
+from gpulin.inputs.features import check_features, column_names
+from gpulin.inputs.labels import (
     check_labels,
     check_soft_labels,
     check_weights,
@@ -21,9 +21,9 @@ from gpulin.data.labels import (
     indices_among,
     places_among,
 )
-from gpulin.data.placing import Placed, Placement, place
 from gpulin.losses import Targets
 from gpulin.shards.part import Extent, Part
+from gpulin.shards.placing import Placed, Placement, place
 
 
 class Examples(Protocol):

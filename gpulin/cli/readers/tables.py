@@ -9,10 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gpulin.io.columns import assign_roles
-from gpulin.io.dataset import OPENERS, Dataset, Request
-from gpulin.io.layout import Layout, Text, cell, decimal_mark, find_layout, numeric_places
-from gpulin.io.query import (
+from gpulin.cli.readers.columns import assign_roles
+from gpulin.cli.readers.dataset import OPENERS, Dataset, Request
+from gpulin.cli.readers.layout import (
+    TableLayout,
+    Text,
+    cell,
+    decimal_mark,
+    find_layout,
+    numeric_places,
+)
+from gpulin.cli.readers.query import (
     DuckDBError,
     Fault,
     as_number,
@@ -65,7 +72,7 @@ def read_csv(path: Path, request: Request) -> Dataset:
 
 
 def _read_twice(
-    fetch: Callable[[str], Dataset], file: str, filled: str, text: Text, layout: Layout
+    fetch: Callable[[str], Dataset], file: str, filled: str, text: Text, layout: TableLayout
 ) -> Dataset:
     """DuckDB's quick reader stops at mixed line ends and at line breaks within quotes."""
     try:
@@ -99,7 +106,7 @@ def _delimiter(connection: Any, file: str, path: Path, encoding: str) -> str:
     return delimiter
 
 
-def _explained(fault: Fault, text: Text, layout: Layout) -> str:
+def _explained(fault: Fault, text: Text, layout: TableLayout) -> str:
     row = next(islice(text.rows(layout.rows[0].line - 1), fault.row, None))
     width = layout.columns[-1] + 1
     if fault.column is None or len(row.cells) > width:

@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpulin import __version__
-from gpulin.fitting.path import Path
-from gpulin.fitting.report import Report
-from gpulin.io.values import decode, encode
 from gpulin.losses import loss_named
-from gpulin.solvers.progress import Iteration
-from gpulin.solvers.stochastic import Position
-from gpulin.storage import FilePath, read_arrays, write_arrays
+from gpulin.saving.storage import FilePath, read_arrays, write_arrays
+from gpulin.saving.values import decode, encode
 
 FORMAT, VERSION = "model", 1
 
@@ -36,17 +32,15 @@ ATTRIBUTES = {
     "best_C": "C_",
 }
 
-# A section of the file: its attribute, the attribute's class, and its keys.
-RECORDS: dict[str, tuple[str, type, tuple[str, ...]]] = {
+# A section of the file: its attribute, and its keys.
+RECORDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "report": (
         "report_",
-        Report,
         ("backend", "converged", "stop_reason", "objective", "passes", "seconds", "iterations"),
     ),
-    "path": ("path_", Path, ("Cs", "scores", "fold_scores")),
+    "path": ("path_", ("Cs", "scores", "fold_scores")),
     "sgd": (
         "_position",
-        Position,
         (
             *("weights", "totals", "squares", "scales", "offsets"),
             *("seed", "steps", "epochs", "weight_seen"),
@@ -78,8 +72,11 @@ def write_model(path: FilePath, options: dict[str, Any], fitted: dict[str, Any])
     write_arrays(path, arrays, fields)
 
 
-def read_model(path: FilePath) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A Trainer's options and its fitted attributes."""
+def read_model(path: FilePath, holders: dict[str, type]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A Trainer's options and its fitted attributes.
+
+    `holders` has the class of each record, and that of an entry of its "history".
+    """
     arrays, fields = read_arrays(path)
     version = fields.get("version")
     if fields.get("format") != FORMAT or not isinstance(version, int) or version < 1:
@@ -92,7 +89,7 @@ def read_model(path: FilePath) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         sections = _decoded(fields, arrays)
         _check(sections)
-        return sections["options"], _attributes(sections)
+        return sections["options"], _attributes(sections, holders)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
@@ -106,7 +103,7 @@ def _sections(options: dict[str, Any], fitted: dict[str, Any]) -> Sections:
         },
         "options": {name: options[name] for name in OPTIONS if name in options},
     }
-    for section, (attribute, _, keys) in RECORDS.items():
+    for section, (attribute, keys) in RECORDS.items():
         if (record := fitted.get(attribute)) is not None:
             values = {key: getattr(record, key) for key in keys}
             sections[section] = {
@@ -126,17 +123,19 @@ def _decoded(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> Sections:
     }
 
 
-def _attributes(sections: Sections) -> dict[str, Any]:
+def _attributes(sections: Sections, holders: dict[str, type]) -> dict[str, Any]:
     model = sections["model"]
     fitted = {"_label_features": None, "_position": None, "n_features_in_": model["coef"].shape[-1]}
     fitted |= {name: model[key] for key, name in ATTRIBUTES.items() if key in model}
-    for section, (attribute, holder, keys) in RECORDS.items():
+    for section, (attribute, keys) in RECORDS.items():
         if section in sections:
             values = {key: sections[section][key] for key in keys}
             if section == "report":
                 steps = sections[section]["history"].tolist()
-                values["history"] = [Iteration(**dict(zip(HISTORY, s, strict=True))) for s in steps]
-            fitted[attribute] = holder(**values)
+                values["history"] = [
+                    holders["history"](**dict(zip(HISTORY, s, strict=True))) for s in steps
+                ]
+            fitted[attribute] = holders[section](**values)
     return fitted
 
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpulin.backends.base import Backend
+from gpulin.arrays import arithmetic_dtype
+from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
-from gpulin.data.arrays import arithmetic_dtype
-from gpulin.data.features import require_finite
 from gpulin.shards import LocalShards, Shards
 from gpulin.shards.budget import Budget, plan
-from gpulin.shards.part import Part
+from gpulin.shards.part import Part, Rows
 from gpulin.shards.streamed import StreamedShards
 
 
@@ -63,3 +62,25 @@ def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: s
     for part, shard in zip(pieces, shards.in_turn(), strict=True):
         require_finite(backend, shard.matrix, name, part.first_row, part.rows)
     return Placed(shards, pieces[-1].head, stored, backend.name, size)
+
+
+def require_finite(
+    backend: Backend, matrix: Matrix, name: str = "X", first_row: int = 0, rows: Rows | None = None
+) -> None:
+    """Name the first NaN or infinity in the matrix, if it has one. Costs one read.
+
+    The matrix holds the caller's `rows`, or all of them, counted from `first_row`.
+    """
+    if matrix.dtype.kind in "iub":
+        return
+    dtype = np.float64 if matrix.dtype == np.float64 else np.float32
+    # With weights this small, only an entry that is not finite gives a score that is not.
+    with np.errstate(all="ignore"):
+        marks = matrix.predict(backend.xp.full((1, matrix.shape[1]), 1e-12, dtype), None)
+    if marks.min() < 0:
+        row = int(marks.argmin())
+        entries = backend.get(matrix.take(slice(row, row + 1)).dense(np.float64))[0]
+        column = int(np.argmin(np.isfinite(entries)))
+        cause = "NaN" if np.isnan(entries[column]) else "infinity"
+        row = first_row + (row if rows is None else int(rows[row]))
+        raise ValueError(f"{name} contains {cause} in row {row}, column {column}")

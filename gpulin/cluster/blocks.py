@@ -9,10 +9,10 @@ from uuid import uuid4
 
 import numpy as np
 
+from gpulin.arrays import is_dask, is_on_device, on_host
 from gpulin.backends import cuda
-from gpulin.data.arrays import is_dask, is_on_device
-from gpulin.data.features import check_shape, on_host
-from gpulin.shards.cluster import Seat, near
+from gpulin.cluster.shards import Seat, near
+from gpulin.inputs.features import check_shape
 
 
 def whole_rows(X: Any) -> Any:

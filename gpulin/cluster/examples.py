@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.data.arrays import arithmetic_dtype
-from gpulin.data.blocks import (
+from gpulin.cluster.blocks import (
     active_client,
     aligned,
     computed_near,
@@ -20,13 +20,13 @@ from gpulin.data.blocks import (
     take_seats,
     whole_rows,
 )
-from gpulin.data.examples import LabelledRows, on_backend, within_reach
-from gpulin.data.labels import check_labels, class_multipliers, classes_and_indices, indices_among
-from gpulin.data.placing import Placed, Placement, place
+from gpulin.cluster.shards import ClusterShards, Holding, Seat, gathered
+from gpulin.inputs.labels import check_labels, class_multipliers, classes_and_indices, indices_among
 from gpulin.shards import Shard
 from gpulin.shards.budget import room_beside
-from gpulin.shards.cluster import ClusterShards, Holding, Seat, gathered
+from gpulin.shards.examples import LabelledRows, on_backend, within_reach
 from gpulin.shards.part import Extent
+from gpulin.shards.placing import Placed, Placement, place
 
 
 class _Block(NamedTuple):
@@ -54,7 +54,7 @@ class _Labelling:
 
 
 @dataclass(frozen=True)
-class SpreadRows:
+class DaskRows:
     seats: tuple[Seat, ...]
     checked_blocks: tuple[Any, ...]  # for each seat, the future of its list of `_Block`
     counts: tuple[int, ...]  # the lengths of those lists
@@ -66,9 +66,7 @@ class SpreadRows:
     feature_names = None
 
     @classmethod
-    def checked(
-        cls, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None
-    ) -> "SpreadRows":
+    def checked(cls, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None) -> "DaskRows":
         if y is None:
             check_labels(y, 0)
         client, X = active_client(), whole_rows(X)
@@ -110,12 +108,12 @@ class SpreadRows:
     def classes(self) -> np.ndarray:
         return self.labelling.classes
 
-    def among(self, classes: np.ndarray) -> "SpreadRows":
+    def among(self, classes: np.ndarray) -> "DaskRows":
         totals = np.zeros(len(classes))
         totals[indices_among(classes, self.classes)] = self.class_totals
         return replace(self, labelling=_Labelling(classes), class_totals=totals)
 
-    def weighted(self, class_weight: Any) -> "SpreadRows":
+    def weighted(self, class_weight: Any) -> "DaskRows":
         if class_weight is None:
             return self
         multipliers = class_multipliers(class_weight, self.classes, self.class_totals)

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpulin.backends.base import Backend
 from gpulin.backends.heads import GroupHead
-from gpulin.data.candidates import Candidates
-from gpulin.data.labels import check_weights
-from gpulin.data.placing import Placed, Placement, place
+from gpulin.inputs.candidates import Candidates
+from gpulin.inputs.labels import check_weights
 from gpulin.losses import Targets
 from gpulin.shards.part import Extent, Part
+from gpulin.shards.placing import Placed, Placement, place
 
 
 @dataclass(frozen=True)

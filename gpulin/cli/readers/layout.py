@@ -13,8 +13,8 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from gpulin.io.columns import folded
-from gpulin.io.dataset import Request, open_data
+from gpulin.cli.readers.columns import folded
+from gpulin.cli.readers.dataset import Request, open_data
 
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 50_000
 NUMBER = re.compile(r"[-+−]?[.,]?\d([\d.,]|\s\d{3})*(e[-+]?\d+)?|true|false", re.IGNORECASE)
@@ -69,7 +69,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     header: list[str] | None
     rows: list[Row]  # the first rows of data
     columns: list[int]  # places in a row; empty margins are not among them
@@ -91,7 +91,7 @@ def numeric_places(sample: list[Row]) -> set[int]:
     return {j for j in range(width) if _mostly_numbers(cell(cells, j) for cells in body)}
 
 
-def find_layout(sample: list[Row], request: Request) -> Layout:
+def find_layout(sample: list[Row], request: Request) -> TableLayout:
     numeric = numeric_places(sample)
     start = next(
         (i for i, row in enumerate(sample) if _mostly_numbers(cell(row.cells, j) for j in numeric)),
@@ -115,7 +115,7 @@ def find_layout(sample: list[Row], request: Request) -> Layout:
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     places = range(max(width, len(header or ())))
     columns = [j for j in places if any(cell(row.cells, j) for row in sample[top:])]
-    return Layout(header, rows, columns, numeric)
+    return TableLayout(header, rows, columns, numeric)
 
 
 def _mostly_numbers(cells: Iterable[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpulin.io.dataset import Dataset, Features, Request, open_data
+from gpulin.cli.readers.dataset import Dataset, Features, Request, open_data
 
 LINES_IN_A_BATCH = 2000
 

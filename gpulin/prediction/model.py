@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.data.arrays import arithmetic_dtype
-from gpulin.data.features import check_features, on_host
-from gpulin.data.labels import numbers
+from gpulin.arrays import arithmetic_dtype, on_host
+from gpulin.inputs.features import check_features
+from gpulin.inputs.labels import numbers
 from gpulin.losses import Array
 from gpulin.losses.base import flat_positions
 from gpulin.losses.hinge import first_maximum

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.data.arrays import is_sparse
-from gpulin.data.features import on_host
+from gpulin.arrays import is_sparse, on_host
 
 
 def check_labels(y: Any, n: int, name: str = "y") -> np.ndarray:

@@ -26,7 +26,7 @@ def _wanted_rows(width: int) -> int:
     return 4 * width + 1000
 
 
-class Blocks(Preconditioner):
+class PerClass(Preconditioner):
     def seconds(self, hessian: Hessian) -> float:
         objective = hessian.objective
         rates, profile, K = objective.rates, objective.profile, objective.layout.outputs

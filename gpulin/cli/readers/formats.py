@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
 
-from gpulin.io.dataset import Dataset, Request, open_data
-from gpulin.io.npz import read_npz
-from gpulin.io.svmlight import read_svmlight
+from gpulin.cli.readers.dataset import Dataset, Request, open_data
+from gpulin.cli.readers.npz import read_npz
+from gpulin.cli.readers.svmlight import read_svmlight
 
 SVMLIGHT_ROW = re.compile(rb"[^\s,;|]*(\s+qid:\d+)?(\s+-?\d+:[^\s:,;|]+)+\s*")
 
@@ -23,7 +23,7 @@ def read_dataset(path: Path, request: Request) -> Dataset:
     with blaming(path):
         kind = _format_of(path)
         if kind in ("csv", "parquet"):
-            from gpulin.io import tables
+            from gpulin.cli.readers import tables
 
             return (tables.read_csv if kind == "csv" else tables.read_parquet)(path, request)
         if request.features is None and (request.target or request.weights or request.ignore):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.io.columns import Roles, folded
-from gpulin.io.dataset import Dataset
+from gpulin.cli.readers.columns import Roles, folded
+from gpulin.cli.readers.dataset import Dataset
 
 try:
     import duckdb

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gpulin.io.dataset import Features, Request
+from gpulin.cli.readers.dataset import Features, Request
 
 USUAL_TARGETS = ("label", "labels", "target", "class")
 ROW_NUMBERS = ("", "Unnamed: 0", "__index_level_0__")

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, taken without a copy."""
+"""What an array is and where it lives, whichever library made it."""
 
 import sys
 from typing import Any
@@ -40,6 +40,17 @@ def host_view(array: Any) -> np.ndarray:
 
             return array.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return np.asarray(array)
+
+
+def on_host(array: Any) -> Any:
+    """Any array, list or sparse matrix in host memory."""
+    if not is_on_device(array):
+        return array if is_sparse(array) else host_view(array)
+    if is_tensor(array):
+        return host_view(array.detach().cpu())
+    if not hasattr(array, "get"):  # JAX's
+        return np.asarray(array)
+    return array.get()
 
 
 def arithmetic_dtype(stored: np.dtype) -> np.dtype:

@@ -1,0 +1,1 @@
+"""Data files, which only the command line reads."""

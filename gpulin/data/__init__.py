@@ -1,1 +1,0 @@
-"""Input checks and holders. Nothing downstream checks again."""

@@ -1,0 +1,1 @@
+"""Checks on what the caller gives. Nothing here knows a backend."""

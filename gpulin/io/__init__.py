@@ -1,1 +1,0 @@
-"""Files: saved models, and the data formats of the command line."""
