@@ -7,10 +7,12 @@ import scipy.linalg
 import scipy.sparse
 
 from gpulin.backends.base import Matrix
+from gpulin.backends.numpy import memory
+from gpulin.backends.numpy.blas import single_threaded_blas
 from gpulin.backends.numpy.dense import DenseMatrix
 from gpulin.backends.numpy.matrix import CHUNK_SCORES, score_order, slices
 from gpulin.backends.numpy.sparse import SparseMatrix
-from gpulin.backends.numpy.threads import parallel_map, single_threaded_blas
+from gpulin.backends.numpy.threads import parallel_map
 from gpulin.losses import Array, Loss, Targets
 
 T = TypeVar("T")
@@ -74,6 +76,4 @@ class NumpyBackend:
         return single_threaded_blas()
 
     def free_bytes(self) -> int:
-        import psutil
-
-        return int(psutil.virtual_memory().available)
+        return memory.free_bytes()

@@ -2,63 +2,24 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
-from threadpoolctl import ThreadpoolController
+
+from gpulin.backends.numpy.blas import blas_threads, single_threaded_blas
 
 T = TypeVar("T")
 
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+_lane = threading.local()
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpulin")
 
-
-class _BlasLoan:
-    """Borrows BLAS's threads. The setting is process-wide, so holders are counted."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.counts: list[int] = []
-
-    def threads(self) -> int:
-        with self.lock:
-            counts = self.counts if self.holders else [b.num_threads for b in _blas_libraries()]
-        return min(counts, default=os.cpu_count() or 1)
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self.lock:
-            if not self.holders:
-                self.counts = [library.num_threads for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
-            self.holders += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if not self.holders:
-                    for library, count in zip(_blas_libraries(), self.counts, strict=True):
-                        library.set_num_threads(count)
-
-
-_loan = _BlasLoan()
-_lane = threading.local()
-single_threaded_blas = _loan.held
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits the pool but not its threads.
@@ -67,7 +28,7 @@ if hasattr(os, "register_at_fork"):
 
 def thread_count() -> int:
     """As many as BLAS would use, so that OMP_NUM_THREADS, threadpoolctl and joblib all apply."""
-    return 1 if getattr(_lane, "busy", False) else _loan.threads()
+    return 1 if getattr(_lane, "busy", False) else blas_threads()
 
 
 def in_lanes(work: Callable[[Sequence[Any]], T], items: Sequence[Any]) -> list[T]:
@@ -80,7 +41,8 @@ def in_lanes(work: Callable[[Sequence[Any]], T], items: Sequence[Any]) -> list[T
     def run(lane: int) -> T:
         _lane.busy = True  # waiting on the pool from inside it could deadlock
         try:
-            with np.errstate(**errors):
+            # Some libraries keep a limit for each thread.
+            with single_threaded_blas(), np.errstate(**errors):
                 return work(items[lane * len(items) // lanes : (lane + 1) * len(items) // lanes])
         finally:
             _lane.busy = False
