@@ -3,15 +3,16 @@
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
+
+from gpulin.saving.drafts import MARKER, draft_folder
 
 FIELDS = "gpulin"
 """The key, in the safetensors metadata, of the JSON object that holds the fields."""
@@ -24,8 +25,6 @@ def write_arrays(path: FilePath, arrays: dict[str, np.ndarray], fields: dict[str
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {FIELDS: json.dumps(fields)}
     with _draft_of(path) as (draft, target):
-        plain = draft.with_name("plain")
-        plain.touch()
         try:
             save_file(contiguous, draft, metadata)
         except SafetensorError as error:
@@ -33,7 +32,7 @@ def write_arrays(path: FilePath, arrays: dict[str, np.ndarray], fields: dict[str
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         # safetensors makes its files private, whatever the umask.
-        shutil.copymode(target if target.exists() else plain, draft)
+        shutil.copymode(target if target.exists() else draft.with_name(MARKER), draft)
         draft.replace(target)
 
 
@@ -68,9 +67,9 @@ def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
         raise OSError(f"cannot write {path}: it is a folder or a device")
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(f"cannot write {path}: it is read-only")
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".gpulin-", dir=target.parent)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
-    with folder:
-        yield Path(folder.name, "draft"), target
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(draft_folder(target.parent))
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
+        yield folder / "draft", target

@@ -1,6 +1,10 @@
 import json
 import os
 import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,3 +81,47 @@ def test_another_programs_file_is_refused(path):
     save_file({"weight": np.zeros(3)}, path)
     with pytest.raises(ValueError, match="another program"):
         read_arrays(path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs flock")
+@pytest.mark.parametrize("name", ["file", "other"])
+def test_the_next_save_removes_the_draft_of_a_killed_one(path, name):
+    code = """
+import os, sys
+from gpulin.saving import storage
+def killed(arrays, draft, metadata):
+    draft.write_bytes(b"half")
+    os.kill(os.getpid(), 9)
+storage.save_file = killed
+storage.write_arrays(sys.argv[1], {}, {})
+"""
+    subprocess.run([sys.executable, "-c", code, path], cwd=Path(storage.__file__).parents[2])
+    assert len(list(path.parent.glob(".gpulin-*/draft"))) == 1
+    assert read_arrays(path)[1] == {"age": 1}
+    path.with_name(".gpulin-12345678").mkdir()  # killed before it wrote anything
+    write_arrays(path.with_name(name), {}, {})
+    assert set(path.parent.iterdir()) == {path, path.with_name(name)}
+
+
+def test_a_save_spares_a_live_draft_and_the_users_folders(path, monkeypatch):
+    def with_another_save_meanwhile(arrays, draft, metadata):
+        save_file(arrays, draft, metadata)
+        monkeypatch.undo()
+        write_arrays(path, {}, {"age": 2})
+
+    (own := path.with_name(".gpulin-settings")).mkdir()
+    (own / "notes").touch()
+    monkeypatch.setattr(storage, "save_file", with_another_save_meanwhile)
+    write_arrays(path, {}, {"age": 3})
+    assert read_arrays(path)[1] == {"age": 3}
+    assert set(path.parent.rglob("*")) == {path, own, own / "notes"}
+
+
+def test_saves_at_once_all_succeed(path):
+    def save(age):
+        write_arrays(path, {"new": np.full(100, age)}, {"age": age})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(save, range(200)))
+    arrays, fields = read_arrays(path)
+    assert (arrays["new"] == fields["age"]).all() and list(path.parent.iterdir()) == [path]
