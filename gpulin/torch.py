@@ -4,12 +4,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gpulin.functional import loss_and_grad, score_loss_and_grad
 
 CHUNK_ENTRIES = 1 << 24
 """Scores and features held at once for dX: 64 MiB of float32."""
+
+ONLY_ONCE = (
+    "linear_loss has no second derivative, which a gradient penalty or a Hessian needs; use "
+    "torch.nn.functional.linear and one of PyTorch's losses for those"
+)
 
 
 def linear_loss(
@@ -24,7 +28,8 @@ def linear_loss(
     """The weighted sum of losses at the scores XWᵀ + b, which are never held whole.
 
     X is n×d, W is K×d, and y holds indices 0..K-1. The sum is float64 for float64 X and float32
-    for narrower X. It can be differentiated once, in X, W and b.
+    for narrower X. It can be differentiated once, in X, W and b; differentiating one of those
+    gradients is an error.
     """
     for name, constant in (("sample_weight", sample_weight), ("cost", cost)):
         if getattr(constant, "requires_grad", False) and torch.is_grad_enabled():
@@ -37,7 +42,7 @@ def linear_loss(
     y = torch.as_tensor(y, device=X.device)
     if sample_weight is not None:
         sample_weight = torch.as_tensor(sample_weight, dtype=torch.float64, device=X.device)
-    return _LinearLoss.apply(X, W, b, y, sample_weight, loss, cost)
+    return _LinearLoss.apply(X, W, b, y, sample_weight, loss, cost)[0]
 
 
 class _LinearLoss(torch.autograd.Function):
@@ -51,23 +56,39 @@ class _LinearLoss(torch.autograd.Function):
         weights: Tensor | None,
         loss: str,
         cost: Any,
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         results = loss_and_grad(X, y, W, b, loss=loss, sample_weight=weights, cost=cost)
         value, dW, db = map(torch.as_tensor, results)
         # The pass that gives the value gives dW and db too, so X is kept only for its own gradient.
         ctx.save_for_backward(dW, db, *((X, W, b, y, weights) if ctx.needs_input_grad[0] else ()))
         ctx.loss, ctx.cost = loss, cost
-        return value.to(dW.dtype)
+        # As outputs, dW and db lead back here under create_graph=True. As constants, they would
+        # silently drop any penalty on them.
+        ctx.set_materialize_grads(False)
+        return value.to(dW.dtype), dW, db
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, scale: Tensor | None, *second: Tensor | None) -> tuple[Any, ...]:
+        if any(gradient is not None for gradient in second):
+            raise RuntimeError(ONLY_ONCE)
+        if scale is None:
+            return (None,) * 7
         dW, db, *inputs = ctx.saved_tensors
         needs_X, needs_W, needs_b = ctx.needs_input_grad[:3]
+        dX = _GradientInX.apply(ctx.loss, ctx.cost, scale, *inputs) if needs_X else None
+        return dX, scale * dW if needs_W else None, scale * db if needs_b else None, *[None] * 4
+
+
+class _GradientInX(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss: str, cost: Any, scale: Tensor, *inputs: Any) -> Tensor:
         # Autocast would round the scores to 16 bits, and dX would belong to another loss.
         with torch.autocast(scale.device.type, enabled=False):
-            dX = _gradient_in_X(ctx.loss, ctx.cost, scale, *inputs) if needs_X else None
-        return dX, scale * dW if needs_W else None, scale * db if needs_b else None, *[None] * 4
+            return _gradient_in_X(loss, cost, scale, *inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> None:
+        raise RuntimeError(ONLY_ONCE)
 
 
 def _gradient_in_X(

@@ -66,3 +66,22 @@ def test_bad_input_is_refused(layer):
         linear_loss(X, W, b, y, sample_weight=X[:, 0].abs())
     with pytest.raises(ValueError, match="y is out of range"):
         linear_loss(X, W, b, y + 1)
+
+
+@pytest.mark.parametrize("penalised", range(3))
+@pytest.mark.parametrize("variable", range(3))
+def test_a_gradient_penalty_is_an_error(layer, penalised, variable):
+    value = linear_loss(*layer)
+    (gradient,) = torch.autograd.grad(value, layer[penalised], create_graph=True)
+    torch.testing.assert_close(
+        gradient, torch.autograd.grad(linear_loss(*layer), layer[penalised])[0]
+    )
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(value + gradient.square().sum(), layer[variable])
+
+
+def test_the_loss_can_be_scaled_in_place(layer):
+    value, W = linear_loss(*layer), layer[1]
+    value /= 7
+    expected = torch.autograd.grad(linear_loss(*layer), W)[0] / 7
+    torch.testing.assert_close(torch.autograd.grad(value, W)[0], expected)
