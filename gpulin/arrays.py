@@ -12,6 +12,8 @@ def is_on_device(array: Any) -> bool:
     """Whether this is a dense or sparse array in GPU memory."""
     if is_sparse(array):
         array = array.data
+    if isinstance(array, getattr(sys.modules.get("pyarrow"), "Array", ())):
+        return False  # asked for its device, one of text, lists or nulls raises
     locate = getattr(array, "__dlpack_device__", None)
     return locate is not None and int(locate()[0]) in _DLPACK_CUDA
 

@@ -1,6 +1,9 @@
 """The estimator: options in, fitted attributes and predictions out."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -9,18 +12,25 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
-from gpulin.arrays import is_dask, on_host
+from gpulin.arrays import is_dask
 from gpulin.cluster.blocks import whole_rows
 from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
 from gpulin.fitting.options import Options, check_memory_limit
 from gpulin.fitting.report import Iteration, Report
 from gpulin.fitting.sweep import Path, fit_path
+from gpulin.inputs.by_class import cost_in_order, rows_in_order, weights_by_label
 from gpulin.inputs.candidates import Candidates
-from gpulin.inputs.features import check_features
-from gpulin.inputs.labels import check_cost, classes_and_indices
+from gpulin.inputs.features import check_features, naming_columns
+from gpulin.inputs.frames import check_names
+from gpulin.inputs.labels import (
+    check_cost,
+    classes_and_indices,
+    warn_if_mostly_distinct,
+    with_unseen_classes,
+    without_missing,
+)
 from gpulin.prediction.model import Model, check_label_features
 from gpulin.prediction.predictor import Predictor
 from gpulin.shards.choices import Choices
@@ -30,10 +40,8 @@ from gpulin.solvers.stochastic import Position
 
 
 def _has_probabilities(trainer: "Trainer") -> bool:
-    if trainer.loss not in ("softmax", "ova_logistic"):
-        raise AttributeError(
-            f"loss={trainer.loss!r} has no probabilities; softmax and ova_logistic do"
-        )
+    if (loss := getattr(trainer, "_loss", trainer.loss)) not in ("softmax", "ova_logistic"):
+        raise AttributeError(f"loss={loss!r} has no probabilities; softmax and ova_logistic do")
     return True
 
 
@@ -54,11 +62,14 @@ class Trainer(ClassifierMixin, BaseEstimator):
     learning_rate : a fixed step on the gradient of F / (C Σw); by default one is chosen.
     batch_size : examples in a step of "sgd" or a perceptron.
     l1_ratio : ρ in the penalty (1 - ρ)/2 ‖W‖² + ρ‖W‖₁, for the smooth losses.
-    class_weight : a dict from label to weight, or "balanced". It multiplies the row weights.
+    class_weight : a dict or Series from label to weight, or "balanced". It multiplies the row
+        weights.
     cost : `cost[true, predicted]`: target margins for "hinge"; what `predict` minimises in
-        expectation for "softmax".
+        expectation for "softmax". A data frame is read by its labels.
     label_features : Φ, a row for each class; class y then scores xᵀAΦ[y], and `coef_` is Aᵀ.
-    average : return the mean of all iterates of "sgd" or a perceptron.
+        A data frame is read by its index.
+    average : return the mean of all iterates of "sgd" or a perceptron. By default a perceptron is
+        averaged unless it separates the data, and "sgd" is not.
     warm_start : start `fit` from the present weights.
     random_state : seeds the order of rows for "sgd" and the perceptrons.
     verbose : 1 prints each iteration; 0 shows a bar on a long fit in a terminal; -1 is silent.
@@ -89,7 +100,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
         class_weight: Any = None,
         cost: Any = None,
         label_features: Any = None,
-        average: bool = False,
+        average: bool | None = None,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -119,9 +130,11 @@ class Trainer(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, or on `Candidates` with a flag for each row as y."""
         options = self._options()
-        examples = self._examples(X, y, sample_weight, self.class_weight)
+        examples = self._examples(X, y, sample_weight, options.class_weight)
+        options = _in_order(options, examples)
         earlier = self._model() if self.warm_start and hasattr(self, "coef_") else None
-        outcome = fit(options, examples, earlier)
+        with naming_columns(X):
+            outcome = fit(options, examples, earlier)
         self._adopt(outcome, examples)
         warn_if_unconverged(options, outcome)
         return self
@@ -137,17 +150,19 @@ class Trainer(ClassifierMixin, BaseEstimator):
                 "partial_fit sees too few rows to balance; give class_weight as a dict"
             )
         if classes is not None:
-            classes = classes_and_indices(np.ravel(on_host(classes)))[0]
+            classes = classes_and_indices(np.ravel(without_missing(classes, "classes")))[0]
         if hasattr(self, "coef_"):
             earlier = self._model()
             self._check_columns(X)
             if classes is not None and not np.array_equal(classes, self.classes_):
                 raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
             classes = self.classes_
-        examples = self._examples(X, y, sample_weight, self.class_weight, classes)
+        examples = self._examples(X, y, sample_weight, options.class_weight, classes)
         if len(examples.classes) < 2:
             raise ValueError("y has only one class; list all in `classes` on the first call")
-        outcome = fit_one_pass(options, examples, earlier, getattr(self, "_position", None))
+        options = _in_order(options, examples)
+        with naming_columns(X):
+            outcome = fit_one_pass(options, examples, earlier, getattr(self, "_position", None))
         self._adopt(outcome, examples, keep_names=earlier is not None)
         return self
 
@@ -171,46 +186,53 @@ class Trainer(ClassifierMixin, BaseEstimator):
         assert isinstance(examples, LabelledRows)
         if validation is not None:
             validation = examples.held_out(validation)
-        outcome, C, path = fit_path(options, examples, Cs, validation, cv)
+        options = _in_order(options, examples)
+        with naming_columns(X):
+            outcome, C, path = fit_path(options, examples, Cs, validation, cv)
         self._adopt(outcome, examples)
         self.C_, self.path_ = C, path
         return self
 
     def decision_function(self, X: Any, *, label_features: Any = None) -> Any:
         """Scores, (n, K); for two classes the second's lead, (n,); for Candidates, one a row."""
-        predictor = self._predictor(label_features)
-        two = len(self.classes_) == 2 and label_features is None
-        return predictor.scores(self._check_columns(X), lead_of_two=two)
+        with self._predicting(X, label_features) as predictor:
+            two = len(self.classes_) == 2 and label_features is None
+            return predictor.scores(self._check_columns(X), lead_of_two=two)
 
     def predict(self, X: Any, *, label_features: Any = None) -> Any:
         """Labels; for Candidates a flag a row; with new `label_features`, row numbers of those."""
-        return self._predictor(label_features).labels(self._check_columns(X))
+        with self._predicting(X, label_features) as predictor:
+            return predictor.labels(self._check_columns(X))
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any, *, label_features: Any = None) -> Any:
         """Probabilities, (n, K); for Candidates one a row, summing to 1 in each group."""
-        return self._predictor(label_features).probabilities(self._check_columns(X), log=False)
+        with self._predicting(X, label_features) as predictor:
+            return predictor.probabilities(self._check_columns(X), log=False)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any, *, label_features: Any = None) -> Any:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
-        return self._predictor(label_features).probabilities(self._check_columns(X), log=True)
+        with self._predicting(X, label_features) as predictor:
+            return predictor.probabilities(self._check_columns(X), log=True)
 
     def predict_top_k(self, X: Any, k: int, *, label_features: Any = None) -> Any:
         """The k best labels of each row, best first, (n, k)."""
-        predictor, X = self._predictor(label_features), self._check_rows(X, "predict_top_k")
-        count = len(predictor.model.classes)
-        if not isinstance(k, Integral) or not 1 <= k <= count:
-            raise ValueError(f"k must be from 1 to the {count} classes; got {k!r}")
-        return predictor.top_labels(X, k)
+        with self._predicting(X, label_features) as predictor:
+            X, count = self._check_rows(X, "predict_top_k"), len(predictor.model.classes)
+            if not isinstance(k, Integral) or not 1 <= k <= count:
+                raise ValueError(f"k must be from 1 to the {count} classes; got {k!r}")
+            return predictor.top_labels(X, k)
 
     def margins(self, X: Any, y: Any) -> Any:
         """Each row's true score minus its best other score."""
-        return self._predictor().margins(self._check_rows(X, "margins"), y)
+        with self._predicting(X) as predictor:
+            return predictor.margins(self._check_rows(X, "margins"), y)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; for Candidates, the share of groups whose choice is predicted."""
-        return self._predictor().accuracy(self._check_columns(X), y, sample_weight)
+        with self._predicting(X) as predictor:
+            return predictor.accuracy(self._check_columns(X), y, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model atomically, as safetensors. `gpulin.load` reads it."""
@@ -218,7 +240,17 @@ class Trainer(ClassifierMixin, BaseEstimator):
 
         self._model()
         options = self.get_params(deep=False)
-        write_model(path, options, {k: v for k, v in vars(self).items() if k not in options})
+        fitted = {k: v for k, v in vars(self).items() if k not in options}
+        # The file holds no frames, so their order must say what their labels did.
+        options["cost"] = cost_in_order(self.cost, self.classes_)
+        options["label_features"] = rows_in_order(self.label_features, self.classes_)
+        options["class_weight"] = weights_by_label(self.class_weight)
+        write_model(path, options, fitted)
+
+    @property
+    def penalty(self) -> str:
+        """`SelectFromModel` reads this, and unless it is "l1" drops weights below the mean."""
+        return "l1" if self.l1_ratio else "l2"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -228,7 +260,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
     def _options(self, method: str = "fit") -> Options:
         if self.checkpoint is not None and method != "fit":
             raise ValueError(f"checkpoint applies to fit, not to {method}; set it to None")
-        return Options(**{name: getattr(self, name) for name in Options.__dataclass_fields__})
+        given = {name: getattr(self, name) for name in Options.__dataclass_fields__}
+        given["class_weight"] = weights_by_label(self.class_weight)
+        given["average"] = bool(self.average)
+        return Options(**given)
 
     def _examples(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, classes: Any = None
@@ -236,11 +271,12 @@ class Trainer(ClassifierMixin, BaseEstimator):
         if isinstance(X, Candidates):
             return Choices.checked(X, y, sample_weight)
         examples = (DaskRows if is_dask(X) else LabelledRows).checked(X, y, sample_weight, classes)
-        if self.label_features is not None and classes is None and not examples.soft:
-            # Labels that are row numbers of Φ make every row a class, seen or not.
-            seen, count = examples.classes, len(check_label_features(self.label_features))
-            if seen.dtype.kind in "iu" and seen[0] >= 0 and seen[-1] < count:
-                examples = examples.among(np.arange(count))
+        if classes is None and not examples.soft:
+            if self.label_features is None:
+                warn_if_mostly_distinct(len(examples.classes), examples.extent.rows)
+            else:
+                listed = with_unseen_classes(examples.classes, self.label_features)
+                examples = examples if listed is examples.classes else examples.among(listed)
         return examples.weighted(class_weight)
 
     def _adopt(self, outcome: Fit, examples: Examples, *, keep_names: bool = False) -> None:
@@ -248,25 +284,33 @@ class Trainer(ClassifierMixin, BaseEstimator):
         for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_", "first_index_"))):
             self.__dict__.pop(name, None)
         if examples.feature_names is not None and not keep_names:
-            self.feature_names_in_ = examples.feature_names
+            self.feature_names_in_ = examples.feature_names.copy()
         model = outcome.model
         self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
         self.n_features_in_ = model.coef.shape[-1]
         self.n_iter_, self.report_ = outcome.report.iterations, outcome.report
-        self._label_features, self._position = model.label_features, outcome.position
+        # Predictions read these, so that no later change to an option or its array reaches them.
+        self._loss, self._cost = model.loss, copy(model.cost)
+        self._label_features, self._position = copy(model.label_features), outcome.position
         if outcome.stop is Stop.INTERRUPTED:
             raise KeyboardInterrupt
 
-    def _predictor(self, label_features: Any = None) -> Predictor:
+    @contextmanager
+    def _predicting(self, X: Any, label_features: Any = None) -> Iterator[Predictor]:
         model = self._model(label_features)
-        return Predictor(model, self.backend, check_memory_limit(self.memory_limit))
+        with naming_columns(X):
+            yield Predictor(model, self.backend, check_memory_limit(self.memory_limit))
 
     def _model(self, label_features: Any = None) -> Model:
         if not hasattr(self, "coef_"):
             raise NotFittedError("this Trainer is not fitted yet: call fit first")
-        cost = check_cost(self.cost, len(self.classes_)) if self.loss == "softmax" else None
+        if hasattr(self, "_loss"):
+            loss, cost = self._loss, self._cost
+        else:  # the weights were assigned, and never fitted
+            loss, given = self.loss, self.cost if self.loss == "softmax" else None
+            cost = check_cost(cost_in_order(given, self.classes_), len(self.classes_))
         fitted = getattr(self, "_label_features", None)
-        model = Model(self.loss, self.classes_, self.coef_, self.intercept_, cost, fitted)
+        model = Model(loss, self.classes_, self.coef_, self.intercept_, cost, fitted)
         if label_features is None:
             return model
         features = check_label_features(label_features)
@@ -291,8 +335,7 @@ class Trainer(ClassifierMixin, BaseEstimator):
                 )
             checked = X
         else:
-            if names is not None or hasattr(X, "columns"):
-                validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            check_names(names, X)
             checked = whole_rows(X) if is_dask(X) else check_features(X)
         if checked.shape[1] != self.coef_.shape[-1]:
             raise ValueError(
@@ -305,6 +348,17 @@ class Trainer(ClassifierMixin, BaseEstimator):
         if isinstance(X, Candidates):
             raise ValueError(f"{method} needs classes; for Candidates use decision_function")
         return self._check_columns(X)
+
+
+def _in_order(options: Options, examples: Examples) -> Options:
+    """With `cost` and `label_features` as plain arrays in the order of the classes."""
+    if isinstance(examples, Choices):
+        return options
+    classes, features = examples.classes, options.label_features
+    if features is not None:
+        features = check_label_features(rows_in_order(features, classes))
+    cost = check_cost(cost_in_order(options.cost, classes), len(classes))
+    return replace(options, cost=cost, label_features=features)
 
 
 def load(path: str | os.PathLike[str]) -> Trainer:

@@ -77,7 +77,11 @@ def _train(parser: Parser) -> None:
     add("--max-iter", type=int, metavar="N", help="the most steps; for sgd and perceptrons, passes")
     add("--learning-rate", type=float, metavar="STEP", help="for gd and sgd")
     add("--batch-size", type=int, metavar="N", help="for sgd and the perceptrons")
-    add("--average", action="store_const", const=True, help="average sgd's or a perceptron's steps")
+    add(
+        "--average",
+        action=argparse.BooleanOptionalAction,
+        help="average the steps (default: only a perceptron's, unless it separates the data)",
+    )
     add("--seed", dest="random_state", type=int, metavar="N", help="seeds the folds and row order")
     add("--checkpoint", metavar="FILE", help="keep progress here, and resume from it")
     add("--memory-limit", type=float, metavar="BYTES", help="stream data that would need more")

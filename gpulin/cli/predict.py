@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     if trainer.coef_.ndim == 1:
         raise ValueError(f"{arguments.model} was fitted on Candidates, which only Python can give")
     if arguments.proba and not hasattr(trainer, "predict_proba"):
-        raise ValueError(f"--proba needs softmax or ova_logistic, but the loss is {trainer.loss}")
+        raise ValueError(f"--proba needs softmax or ova_logistic, but the loss is {trainer._loss}")
     if k is not None and not 1 <= k <= len(classes):
         raise ValueError(f"--top-k must be from 1 to the {len(classes)} classes")
     # The reader matches the names, and hands over a plain array.

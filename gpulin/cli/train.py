@@ -15,7 +15,7 @@ from gpulin.cli.held_out import accuracy_text, class_places, request_of
 from gpulin.cli.readers.costs import read_costs
 from gpulin.cli.readers.dataset import Dataset, Features, label_text
 from gpulin.cli.readers.formats import blaming, read_dataset
-from gpulin.inputs.labels import classes_and_indices
+from gpulin.inputs.labels import ManyClassesWarning, classes_and_indices, warn_if_mostly_distinct
 from gpulin.saving.storage import require_writable
 from gpulin.trainer import Trainer
 
@@ -96,9 +96,8 @@ def _training_data(arguments: Namespace) -> Dataset:
 def _classes(y: np.ndarray, source: Path) -> np.ndarray:
     with blaming(source):
         classes = classes_and_indices(y)[0]
-    if len(classes) > 20 and len(classes) > len(y) / 2:
-        message = f"{len(classes):,} classes in {len(y):,} rows: is --target the right column?"
-        warnings.warn(message, stacklevel=1)
+    warn_if_mostly_distinct(len(classes), len(y), "--target")
+    warnings.simplefilter("ignore", ManyClassesWarning)  # each fit would say it again
     return classes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpulin.arrays import on_host
 from gpulin.inputs.features import check_features, column_names
-from gpulin.inputs.labels import numbers
+from gpulin.inputs.labels import numbers, without_missing
 
 
 class Candidates:
@@ -24,7 +24,7 @@ class Candidates:
         self.feature_names = column_names(features)
         self.features = check_features(features, "features")
         self.shape: tuple[int, int] = tuple(self.features.shape)
-        self.groups = self._one_a_row(on_host(groups), "groups")
+        self.groups = self._one_a_row(without_missing(groups, "groups"), "groups")
         self.cost = None if cost is None else self._one_a_row(numbers(cost, "cost"), "cost")
         if self.cost is not None and (self.cost < 0).any():
             raise ValueError(f"cost is negative in row {int(np.argmax(self.cost < 0))}")
@@ -114,11 +114,11 @@ class Candidates:
 
 def _sorted_runs(values: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
     """The order that sorts them, or None if they are sorted, and where each run then starts."""
-    if values.dtype.kind in "fO" and (values != values).any():
+    if values.dtype.kind == "f" and (values != values).any():
         raise ValueError("groups contains NaN")
     try:
         order = None if (values[1:] >= values[:-1]).all() else np.argsort(values, kind="stable")
     except TypeError as error:
-        raise ValueError(f"groups has missing values, or values of mixed types: {error}") from error
+        raise ValueError(f"groups has values of mixed types: {error}") from error
     ordered = values if order is None else values[order]
     return order, np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

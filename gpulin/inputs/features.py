@@ -1,10 +1,37 @@
 """Checks on X."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from gpulin.arrays import host_view, is_on_device, is_sparse, is_tensor
+from gpulin.inputs.frames import column_names as column_names
+from gpulin.inputs.frames import column_of, feature_labels, headings, stacked, vector_widths
+
+
+class NotFinite(ValueError):
+    """A NaN or infinity, found where only the number of its column is known."""
+
+    def __init__(self, fault: str, column: int) -> None:
+        super().__init__(fault, column)
+
+    def __str__(self) -> str:
+        return "{}, column {!r}".format(*self.args)
+
+
+@contextmanager
+def naming_columns(X: Any) -> Iterator[None]:
+    """Give a `NotFinite` the name that its column has in X, a frame or `Candidates`."""
+    try:
+        yield
+    except NotFinite as error:
+        fault, column = error.args
+        labels = feature_labels(X) or getattr(X, "feature_names", None)
+        if labels is not None:
+            error.args = fault, labels[column]
+        raise
 
 
 def check_features(X: Any, name: str = "X") -> Any:
@@ -44,27 +71,40 @@ def _as_array(X: Any, name: str) -> Any:
         return X
     if is_tensor(X) or str(getattr(X, "dtype", "")) == "bfloat16":
         return host_view(X)
+    if (labels := headings(X)) is not None:
+        return _frame_as_array(X, labels, name)
+    if hasattr(X, "__array__"):
+        X = stacked(X, name)
+    try:
+        return _numeric(X)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold only numbers: {error}") from error
 
+
+def _frame_as_array(frame: Any, labels: list[Any], name: str) -> Any:
+    if not vector_widths(frame):
+        with suppress(TypeError, ValueError):  # the columns, one at a time, will show which
+            return _numeric(frame)
+    blocks = []
+    for j, label in enumerate(labels):
+        cells = stacked(column_of(frame, j), f"column {label!r} of {name}")
+        try:
+            if cells.dtype.kind in "Mm":
+                raise TypeError(f"its type is {cells.dtype}")
+            blocks.append(_numeric(cells.astype(object) if cells.dtype.kind == "U" else cells))
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{name} must hold only numbers (see column {label!r}): {error}"
+            ) from error
+    return np.column_stack(blocks) if blocks else np.empty((len(frame), 0))
+
+
+def _numeric(X: Any) -> Any:
     from sklearn.utils import check_array
 
     sizes = {"ensure_min_samples": 0, "ensure_min_features": 0}
-    try:
-        return check_array(
-            X, accept_sparse="csr", ensure_all_finite=False, ensure_2d=False, allow_nd=True, **sizes
-        )
-    except ValueError as error:
-        raise ValueError(f"{name} must hold only numbers{_text_columns(X)}: {error}") from error
-
-
-def _text_columns(X: Any) -> str:
-    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
-    names = [repr(column) for column, dtype in dtypes if dtype.kind not in "fiub"]
-    return f" (see column {', '.join(names)})" if names else ""
-
-
-def column_names(X: Any) -> np.ndarray | None:
-    """A data frame's column names, if they are all text."""
-    columns = getattr(X, "columns", None)
-    if columns is None or not all(isinstance(column, str) for column in columns):
-        return None
-    return np.array(list(columns), dtype=object)
+    array = check_array(
+        X, accept_sparse="csr", ensure_all_finite=False, ensure_2d=False, allow_nd=True, **sizes
+    )
+    # scikit-learn converts objects only if X says that it has them, which an Arrow table does not.
+    return array.astype(np.float64) if array.dtype == object else array

@@ -6,6 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpulin.arrays import is_sparse, on_host
+from gpulin.inputs.by_class import cost_in_order, row_labels
+from gpulin.inputs.features import check_features
+
+
+class ManyClassesWarning(UserWarning):
+    """The labels look like identifiers or measurements."""
 
 
 def check_labels(y: Any, n: int, name: str = "y") -> np.ndarray:
@@ -14,7 +20,7 @@ def check_labels(y: Any, n: int, name: str = "y") -> np.ndarray:
         raise ValueError("Trainer requires y to be passed, but the target y is None")
     if is_sparse(y):
         raise ValueError(f"{name} must be dense, with one label a row")
-    labels = on_host(y)
+    labels = without_missing(y, name)
     if labels.ndim == 2 and labels.shape[1] == 1:
         from sklearn.exceptions import DataConversionWarning
 
@@ -30,6 +36,38 @@ def check_labels(y: Any, n: int, name: str = "y") -> np.ndarray:
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ValueError(f"{name} contains NaN or infinity in row {_first(~np.isfinite(labels))}")
     return labels
+
+
+def without_missing(values: Any, name: str) -> np.ndarray:
+    """Labels on the host, of which none is None, NaN among text, NaT, pandas' NA or masked."""
+    labels = on_host(values)
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has missing labels: row {_first(values.mask)} is masked")
+    if labels.dtype.kind in "Mm" and np.isnat(labels).any():
+        raise ValueError(f"{name} has missing labels: row {_first(np.isnat(labels))} is NaT")
+    # In a list of text, NumPy has turned NaN into "nan".
+    from_list = labels.dtype.kind in "US" and not isinstance(values, np.ndarray)
+    if labels.ndim and (from_list or labels.dtype.kind in "OT"):
+        cells = np.asarray(values if from_list else labels, object).ravel().tolist()
+        for place, cell in enumerate(cells):
+            if not isinstance(cell, str | np.ndarray) and _is_missing(cell):
+                row = place * len(labels) // len(cells)
+                raise ValueError(f"{name} has missing labels: row {row} is {cell}")
+    return labels
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas' NA is neither equal to itself nor unequal
+        return True
+
+
+def warn_if_mostly_distinct(classes: int, rows: int, source: str = "y") -> None:
+    """Such a fit is slow and large, and learns nothing. Up to 20 classes may be a toy example."""
+    if classes > max(20, rows / 2):
+        message = f"{classes:,} classes in {rows:,} rows: is {source} the right column?"
+        warnings.warn(message, ManyClassesWarning, stacklevel=4)
 
 
 def classes_and_indices(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,10 +93,11 @@ def classes_and_indices(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def places_among(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each label's place among the sorted classes, or -1."""
+    """Each label's place among the classes, or -1."""
     kinds = {classes.dtype.kind, labels.dtype.kind}
     if kinds == {"U"} or kinds <= set("fiub"):
-        places = np.minimum(np.searchsorted(classes, labels), len(classes) - 1).astype(np.int32)
+        order = np.argsort(classes).astype(np.int32)  # `classes_` may have been renamed by hand
+        places = order[np.minimum(np.searchsorted(classes[order], labels), len(classes) - 1)]
         return np.where(classes[places] == labels, places, -1)
     place = {label: k for k, label in enumerate(classes.tolist())}
     return np.array([place.get(label, -1) for label in labels.tolist()], np.int32)
@@ -72,6 +111,17 @@ def indices_among(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         label = labels[row : row + 1].tolist()[0]
         raise ValueError(f"y has the label {label!r} in row {row}, which is not one of the classes")
     return indices
+
+
+def with_unseen_classes(seen: np.ndarray, label_features: Any) -> np.ndarray:
+    """Labels that are row numbers of Φ, or in its index, make every row a class, seen or not."""
+    if (labels := row_labels(label_features)) is not None:
+        listed = classes_and_indices(without_missing(labels, "label_features' index"))[0]
+    elif seen.dtype.kind in "iu":
+        listed = np.arange(check_features(label_features, "label_features").shape[0])
+    else:
+        return seen
+    return listed if len(listed) > len(seen) and places_among(listed, seen).min() >= 0 else seen
 
 
 def check_soft_labels(labels: np.ndarray) -> np.ndarray:
@@ -122,7 +172,7 @@ def class_multipliers(class_weight: Any, classes: np.ndarray, totals: np.ndarray
 def check_cost(cost: Any, classes: int) -> np.ndarray | None:
     if cost is None:
         return None
-    matrix = numbers(cost, "cost")
+    matrix = numbers(cost_in_order(cost, np.arange(classes)), "cost")
     if matrix.shape != (classes, classes):
         raise ValueError(f"cost must be {classes}×{classes}, a row a class; got {matrix.shape}")
     if (matrix < 0).any():

@@ -3,11 +3,13 @@
 Every later release must read these keys, so they are spelt out here and never taken from a class.
 """
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from gpulin import __version__
+from gpulin.inputs.labels import check_cost, without_missing
 from gpulin.losses import loss_named
 from gpulin.saving.storage import FilePath, read_arrays, write_arrays
 from gpulin.saving.values import decode, encode
@@ -27,6 +29,8 @@ ATTRIBUTES = {
     "classes": "classes_",
     "feature_names": "feature_names_in_",
     "first_index": "first_index_",
+    "loss": "_loss",
+    "cost": "_cost",
     "label_features": "_label_features",
     "iterations": "n_iter_",
     "best_C": "C_",
@@ -89,6 +93,8 @@ def read_model(path: FilePath, holders: dict[str, type]) -> tuple[dict[str, Any]
     try:
         sections = _decoded(fields, arrays)
         _check(sections)
+        if "loss" not in sections["model"]:
+            sections["model"] |= _rule_of(sections["options"], sections["model"]["classes"])
         return sections["options"], _attributes(sections, holders)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from error
@@ -123,9 +129,16 @@ def _decoded(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> Sections:
     }
 
 
+def _rule_of(options: dict[str, Any], classes: np.ndarray) -> dict[str, Any]:
+    """A model without its own loss and cost predicts by its options'."""
+    cost = check_cost(options.get("cost"), len(classes)) if options["loss"] == "softmax" else None
+    return {"loss": options["loss"], "cost": None if cost is None else cost.copy()}
+
+
 def _attributes(sections: Sections, holders: dict[str, type]) -> dict[str, Any]:
     model = sections["model"]
-    fitted = {"_label_features": None, "_position": None, "n_features_in_": model["coef"].shape[-1]}
+    fitted = dict.fromkeys(("_cost", "_label_features", "_position"))
+    fitted["n_features_in_"] = model["coef"].shape[-1]
     fitted |= {name: model[key] for key, name in ATTRIBUTES.items() if key in model}
     for section, (attribute, keys) in RECORDS.items():
         if section in sections:
@@ -148,6 +161,15 @@ def _check(sections: Sections) -> None:
     coef, classes = model["coef"], model["classes"]
     if not isinstance(classes, np.ndarray) or classes.ndim != 1 or len(classes) < 2:
         raise ValueError("classes is not an array of two or more labels")
+    labels = without_missing(classes, "classes").tolist()
+    for label, count in Counter(labels).items():
+        if count > 1 or label != label:
+            raise ValueError(f"classes has {label!r}" + " more than once" * (count > 1))
+    if "loss" in model:
+        loss_named(model["loss"])
+    if "cost" in model:
+        _require_numbers(model, "cost", (len(classes),) * 2)
+        check_cost(model["cost"], len(classes))
     if np.ndim(coef) not in (1, 2) or not np.size(coef):
         raise ValueError(f"coef has the shape {np.shape(coef)}")
     K, (rows, d) = len(classes), np.atleast_2d(coef).shape

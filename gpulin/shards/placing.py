@@ -8,6 +8,7 @@ import numpy as np
 from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
+from gpulin.inputs.features import NotFinite
 from gpulin.shards import LocalShards, Shards
 from gpulin.shards.budget import Budget, plan
 from gpulin.shards.part import Part, Rows
@@ -83,4 +84,4 @@ def require_finite(
         column = int(np.argmin(np.isfinite(entries)))
         cause = "NaN" if np.isnan(entries[column]) else "infinity"
         row = first_row + (row if rows is None else int(rows[row]))
-        raise ValueError(f"{name} contains {cause} in row {row}, column {column}")
+        raise NotFinite(f"{name} contains {cause} in row {row}", column)

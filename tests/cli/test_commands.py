@@ -209,3 +209,17 @@ def test_the_manuals_commands_print_what_it_shows(run, monkeypatch):
         printed = "".join(run(rest)).splitlines()
         for line in shown:
             assert any(own.startswith(line.partition("...")[0]) for own in printed), (line, printed)
+
+
+@pytest.mark.parametrize(
+    ("option", "average"), [("", None), ("--average", True), ("--no-average", False)]
+)
+def test_averaging_has_three_settings(run, option, average):
+    run(f"train iris.csv --loss perceptron --max-iter 2 --tol 0 -o model {option}")
+    assert gpulin.load("model").average is average
+
+
+def test_nearly_a_class_a_row_is_one_warning(run):
+    Path("ids.csv").write_text("a,label\n" + "".join(f"{i % 7},id{i}\n" for i in range(30)))
+    warned = run("train ids.csv").err.splitlines()
+    assert warned == ["gpulin: warning: 30 classes in 30 rows: is --target the right column?"]

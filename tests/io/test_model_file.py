@@ -15,6 +15,7 @@ import gpulin
 from gpulin import Candidates, Trainer
 from gpulin.saving.model_file import OPTIONS
 from gpulin.saving.storage import read_arrays, write_arrays
+from gpulin.saving.values import encode
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 X = np.array([[0.0, 1], [1, 1], [3, 0], [4, 1], [6, 5], [7, 4]])
@@ -200,3 +201,30 @@ def test_a_damaged_model_is_refused(damage, message, path):
     write_arrays(path, arrays, fields)
     with pytest.raises(ValueError, match=message):
         gpulin.load(path)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [np.array([0, 1, 0]), np.array(["a", "a", "b"]), objects(1, 1.0, 2), np.array([0, 1, np.nan])],
+)
+def test_a_repeated_or_missing_class_is_refused(classes, path):
+    trainer = Trainer().fit(X, y)
+    trainer.save(path)
+    arrays, fields = read_arrays(path)
+    fields["model"]["classes"] = encode(classes, "classes", arrays)
+    write_arrays(path, arrays, fields)
+    with pytest.raises(ValueError, match="is damaged: classes has"):
+        gpulin.load(path)
+    trainer.classes_ = classes
+    with pytest.raises(ValueError, match="cannot save this model: classes has"):
+        trainer.save(path)
+
+
+def test_a_file_without_the_models_own_loss_takes_its_options_once(path):
+    trainer = Trainer(C=0.01, cost=[[0, 1, 1], [90, 0, 90], [1, 1, 0]]).fit(X, y)
+    trainer.save(path)
+    arrays, fields = read_arrays(path)
+    del fields["model"]["loss"], fields["model"]["cost"]
+    write_arrays(path, arrays, fields)
+    loaded = gpulin.load(path).set_params(loss="hinge", cost=None)
+    assert loaded.predict(X).tolist() == [1] * 6 and hasattr(loaded, "predict_proba")
