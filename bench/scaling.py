@@ -30,8 +30,9 @@ def blobs(n, d, K, seed=0):
 def pass_seconds(X, y, **options):
     """The median time of one softmax value and gradient, and the shards that it ran on."""
     examples = (DaskRows if is_dask(X) else LabelledRows).checked(X, y, None, None)
-    with opened(Trainer(**options)._options(), examples) as (setting, examples):
-        problem = Problem(setting, examples)
+    checked = Trainer(**options)._options()
+    with opened(checked, examples) as (backend, examples):
+        problem = Problem(checked, examples, backend)
         objective, theta, times = problem.objective(1.0), problem.start(None), []
         for _ in range(REPEATS + 1):
             started = time.perf_counter()

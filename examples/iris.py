@@ -15,6 +15,7 @@ error = 1 - descent.score(X[test], y[test])
 print(f"test error after {descent.n_iter_:,} steps: {error:.2%}")
 print("W =", descent.coef_.round(5), "b =", descent.intercept_.round(5), sep="\n")
 
+# This one warns: setosa can be split off perfectly, so some weights could grow for ever.
 default = Trainer(C=np.inf, tol=1e-4).fit(X[~test], y[~test])
 
 figure, ax = pyplot.subplots(figsize=(5, 3.2), layout="constrained")

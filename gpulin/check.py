@@ -14,7 +14,7 @@ from gpulin.backends.cuda.plan.job import Job, Method, Path
 from gpulin.backends.cuda.plan.paths import nearest_path
 from gpulin.backends.reference import (
     BOUNDS,
-    STIFFNESS,
+    SIGMA,
     KnownPass,
     adjoint_error,
     off_the_kinks,
@@ -24,7 +24,7 @@ from gpulin.backends.reference import (
     row_error,
     score_error,
 )
-from gpulin.losses import LOSSES, KinkedLoss, Loss, Targets
+from gpulin.losses import LOSSES, Loss, Targets
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
 from gpulin.losses.softmax import SoftLabelSoftmax
 from gpulin.trainer import Trainer
@@ -33,7 +33,7 @@ EVERY_LOSS: dict[str, Loss] = {
     type(loss).__name__: loss
     for loss in (
         *LOSSES.values(),
-        *(loss.proximal(STIFFNESS) for loss in LOSSES.values() if isinstance(loss, KinkedLoss)),
+        *(loss.proximal(SIGMA) for loss in LOSSES.values() if loss.proximal),
         SoftLabelSoftmax(),
         CoupledQuadratic(),
         SeparateQuadratic(),

@@ -11,7 +11,7 @@ from gpulin.backends.numpy import NUMPY
 from gpulin.backends.select import running
 from gpulin.inputs.features import check_features
 from gpulin.inputs.labels import check_cost, check_weights, numbers
-from gpulin.losses import Array, Loss, Targets, loss_named
+from gpulin.losses import Array, Loss, Targets, loss_named, require_cost_applies
 from gpulin.shards.placing import require_finite
 
 
@@ -113,10 +113,9 @@ def _targets(backend: Backend, loss: str, y: Any, n: int, K: int, cost: Any, dty
         if labels.dtype.kind not in "iub":
             _check_labels(row_loss, backend.get(labels), K)
         labels = labels.astype(np.int64)
-    if cost is not None and loss not in ("softmax", "hinge"):
-        raise ValueError(f"cost applies to the losses softmax and hinge, not {loss!r}")
+    require_cost_applies(loss, cost)
     margins = check_cost(cost, K)
-    if margins is None or loss != "hinge":
+    if margins is None or row_loss.cost_sets != "margins":
         return Targets(labels)
     return Targets(labels, cost=backend.put(np.ascontiguousarray(margins, dtype)))
 

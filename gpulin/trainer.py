@@ -35,7 +35,7 @@ from gpulin.prediction.model import Model, check_label_features
 from gpulin.prediction.predictor import Predictor
 from gpulin.shards.choices import Choices
 from gpulin.shards.examples import Examples, LabelledRows
-from gpulin.solvers.progress import Stop
+from gpulin.solvers.iterate import Stop
 from gpulin.solvers.stochastic import Position
 
 
@@ -262,7 +262,6 @@ class Trainer(ClassifierMixin, BaseEstimator):
             raise ValueError(f"checkpoint applies to fit, not to {method}; set it to None")
         given = {name: getattr(self, name) for name in Options.__dataclass_fields__}
         given["class_weight"] = weights_by_label(self.class_weight)
-        given["average"] = bool(self.average)
         return Options(**given)
 
     def _examples(

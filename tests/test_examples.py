@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from sklearn.exceptions import ConvergenceWarning
 
 matplotlib.use("agg")
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -26,7 +27,8 @@ def run(tmp_path, monkeypatch):
 
 
 def test_iris_has_the_textbooks_error(run):
-    example = run("iris")
+    with pytest.warns(ConvergenceWarning, match="no finite optimum"):
+        example = run("iris")
     assert example.error == pytest.approx(1 / 30)
     assert example.descent.intercept_ == pytest.approx([0.83055, 3.10272, -3.93327], abs=1e-5)
     assert example.default.report_.objective < example.descent.report_.objective

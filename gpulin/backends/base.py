@@ -100,7 +100,7 @@ class Backend(Protocol):
         """Hold X: a NumPy array, SciPy CSR, or either's counterpart on this backend."""
 
     def table(self, n: int, classes: int, dtype: Any) -> Array:
-        """(n, classes) zeros for `Targets.table`, in the order this backend reads fastest."""
+        """(n, classes) zeros for a table of `Targets`, in the order this backend reads fastest."""
 
     def row_loss(self, loss: Loss, S: Array, targets: Targets, out: Array) -> Array:
         """Write the slopes at scores S to `out`, which may be S, and return the values.

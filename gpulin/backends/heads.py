@@ -1,5 +1,6 @@
 """Linear maps from a matrix's outputs, XWᵀ + b, to class scores, each with its adjoint."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpulin.losses import Array
@@ -10,6 +11,15 @@ class Head:
 
     span = 1
     """Matrix rows an example."""
+
+    features: Array = None
+    """Φ, if the classes' scores are mixtures of the outputs."""
+
+    outputs_are_scores = True
+
+    def converted(self, convert: Callable[[Array], Array]) -> "Head":
+        """With its arrays elsewhere."""
+        return self
 
     def classes(self, outputs: int) -> int:
         return outputs
@@ -30,6 +40,10 @@ class LabelFeatureHead(Head):
     """Class k scores the inner product of the outputs with its row of Φ."""
 
     features: Array  # (K, q), on the backend and in the dtype of the scores
+    outputs_are_scores = False
+
+    def converted(self, convert: Callable[[Array], Array]) -> Head:
+        return LabelFeatureHead(convert(self.features))
 
     def classes(self, outputs: int) -> int:
         return len(self.features)
@@ -46,6 +60,7 @@ class GroupHead(Head):
     """Each `span` adjacent rows are one example's candidates, with one output each."""
 
     span: int
+    outputs_are_scores = False
 
     def classes(self, outputs: int) -> int:
         return self.span

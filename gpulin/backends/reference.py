@@ -9,14 +9,12 @@ import scipy.sparse
 from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
-from gpulin.losses import KinkedLoss, Loss, ProximalLoss, SmoothLoss, Targets
-from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
-from gpulin.losses.softmax import SoftLabelSoftmax
+from gpulin.losses import Loss, Targets
 
 BOUNDS = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 5e-3}
 """On the relative error of the loss and of each gradient, by the type that X is stored in."""
 
-STIFFNESS = 0.7
+SIGMA = 0.7
 """Of the proximal losses in these problems."""
 
 
@@ -84,9 +82,7 @@ class KnownPass:
         return replace(self.targets.converted(backend.put), y=backend.put(self.targets.y))
 
     def model_on(self, backend: Backend) -> tuple[Any, Any, Head]:
-        head = self.head
-        if isinstance(head, LabelFeatureHead):
-            head = LabelFeatureHead(backend.put(head.features))
+        head = self.head.converted(backend.put)
         return backend.put(self.W), None if self.b is None else backend.put(self.b), head
 
     def solve(self, backend: Backend, X: Any = None) -> list[np.ndarray]:
@@ -111,11 +107,10 @@ def random_problem(
     seed: int = 0,
     *,
     weights: str | np.dtype | None = None,
-    table: bool | None = None,
     costs: bool | None = None,
     head: Head | int | None = None,
 ) -> KnownPass:
-    """With row weights and a bias, and by default the table or the costs that this loss reads.
+    """With row weights and a bias, and any table and by default any costs that this loss reads.
 
     `weights` is W's type. A number for `head` stands for so many classes with label features.
     """
@@ -133,12 +128,12 @@ def random_problem(
     y = rng.integers(classes if loss.coupled else max(classes, 2), size=n)
     y[-1] = max(y.max(), classes - 1)
 
-    if table is None:
-        readers = ProximalLoss | SoftLabelSoftmax | CoupledQuadratic | SeparateQuadratic
-        table = isinstance(loss, readers)
     if costs is None:
-        costs = isinstance(loss, KinkedLoss | ProximalLoss) and loss.coupled and classes <= 2048
-    targets = Targets(y, table=rng.dirichlet(np.ones(classes), size=n) if table else None)
+        costs = loss.cost_sets == "margins" and classes <= 2048
+    targets = Targets(y)
+    if loss.table:
+        table: dict[str, Any] = {loss.table: rng.dirichlet(np.ones(classes), size=n)}
+        targets = replace(targets, **table)
     if costs:
         labels = y if (by_row := classes > 2048) else np.arange(classes)
         cost = rng.uniform(0.5, 2, (len(labels), classes)) * (labels[:, None] != np.arange(classes))
@@ -150,7 +145,7 @@ def random_problem(
 
 def off_the_kinks(problem: KnownPass) -> KnownPass:
     """Give weight 0 to rows that rounding could carry across a kink, where either slope holds."""
-    if isinstance(problem.loss, SmoothLoss) or problem.targets.table is not None:
+    if problem.loss.smooth or problem.loss.table:
         return problem
     scores, _, slopes = problem.exact_rows()
     targets = problem.targets.converted(lambda array: array.astype(np.float64))

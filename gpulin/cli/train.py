@@ -149,7 +149,7 @@ def _fit(trainer: Trainer, data: Dataset, arguments: Namespace, validation: Any)
     if arguments.cv is None:
         trainer.fit(X, y, weights)
         return []
-    if trainer._options().is_perceptron:  # fit_path has no C to offer them
+    if not trainer._options().row_loss.penalised:  # fit_path has no C to offer them
         weighted = {} if weights is None else {"sample_weight": weights}
         in_folds = cross_val_score(trainer, X, y, cv=folds, params=weighted, error_score="raise")
         trainer.fit(X, y, weights)

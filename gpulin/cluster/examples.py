@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
-from gpulin.arrays import arithmetic_dtype
+from gpulin.arrays import arithmetic_dtype, is_sparse, on_host
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
@@ -24,9 +25,10 @@ from gpulin.cluster.shards import ClusterShards, Holding, Seat, gathered
 from gpulin.inputs.labels import check_labels, class_multipliers, classes_and_indices, indices_among
 from gpulin.shards import Shard
 from gpulin.shards.budget import room_beside
-from gpulin.shards.examples import LabelledRows, on_backend, within_reach
+from gpulin.shards.examples import LabelledRows, on_backend
 from gpulin.shards.part import Extent
 from gpulin.shards.placing import Placed, Placement, place
+from gpulin.shards.shard import dealt
 
 
 class _Block(NamedTuple):
@@ -136,12 +138,29 @@ class DaskRows:
             shards, placement.head(backend, arithmetic_dtype(self.dtype)), self.dtype, names
         )
 
-    def _fetch(self, placement: Placement) -> Iterator[Shard]:
-        """Each block in turn on the client, for the solvers that are serial."""
-        for seat, blocks, count in zip(self.seats, self.checked_blocks, self.counts, strict=True):
-            for number in range(count):
-                (examples,) = _ask((seat,), (blocks,), _on_host, number, self.labelling)
-                yield from examples.place(NUMPY, placement).shards.in_turn()
+    def _fetch(self, placement: Placement, random: np.random.Generator) -> Iterator[Shard]:
+        """As many shards as there are blocks, each with some rows of every block."""
+        hands, seed = sum(self.counts), int(random.integers(2**63))
+        for hand in range(hands):
+            by_seat = _ask(
+                self.seats, self.checked_blocks, _hand, seed, hand, hands, self.labelling
+            )
+            examples = _joined([examples for some in by_seat for examples in some])
+            if examples.class_totals.any():
+                yield from examples.place(NUMPY, placement).shards.shuffled(random)
+
+
+def _joined(sets: list[LabelledRows]) -> LabelledRows:
+    first = sets[0]
+    stack = scipy.sparse.vstack if is_sparse(first.X) else np.concatenate
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(each.targets, name) for each in sets])
+        for name in ("y", "weights", "soft_labels")
+        if getattr(first.targets, name) is not None
+    }
+    return replace(
+        first, X=stack([each.X for each in sets]), targets=replace(first.targets, **arrays)
+    )
 
 
 def _ask(seats: tuple[Seat, ...], futures: tuple[Any, ...], question: Any, *args: Any) -> list[Any]:
@@ -198,5 +217,13 @@ def _backend_name(X: list[Any], holding: Holding) -> str:
     return holding.shards.backend.name
 
 
-def _on_host(X: list[Any], blocks: list[_Block], number: int, labelling: _Labelling) -> Any:
-    return within_reach(NUMPY, labelling(blocks[number]))
+def _hand(
+    X: list[Any], blocks: list[_Block], seed: int, hand: int, hands: int, labelling: _Labelling
+) -> list[LabelledRows]:
+    def share(block: _Block) -> LabelledRows:
+        examples, random = labelling(block), np.random.default_rng([seed, block.first_row])
+        # Each block starts its deal elsewhere, or the last hands of tiny blocks would all be empty.
+        rows = dealt(random, examples.extent.rows, hands)[(hand + block.first_row) % hands]
+        return replace(examples, X=on_host(examples.X[rows]), targets=examples.targets[rows])
+
+    return list(map(share, blocks))

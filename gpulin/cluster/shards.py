@@ -9,6 +9,7 @@ import io
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gpulin.backends import cuda, select
 from gpulin.backends.base import Backend
 from gpulin.backends.heads import PLAIN
 from gpulin.backends.numpy import NUMPY
-from gpulin.shards.shard import Revision, Shard, Shards, add_up
+from gpulin.shards.shard import Join, Revision, Shard, Shards, add_up
 
 FAN_IN = 8
 """The most partial sums that one task, or the client, receives."""
@@ -107,37 +108,39 @@ class ClusterShards:
 
     seats: tuple[Seat, ...]
     holdings: tuple[Any, ...]  # a future for each seat
-    fetch: Callable[[], Iterator[Shard]] | None = None  # the shards as placed, to the client
+    fetch: Callable[[np.random.Generator], Iterator[Shard]]  # the examples as placed, to the client
     backend: Backend = NUMPY
 
-    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
-        client, sums = self.seats[0].client, self._submit(gpulin_sum, terms, args)
+    def sum(
+        self, terms: Callable[..., tuple[Any, ...]], *args: Any, join: Join = add
+    ) -> tuple[Any, ...]:
+        client, sums = self.seats[0].client, self._submit(gpulin_sum, terms, args, join)
         while len(sums) > FAN_IN:
             runs = (sums[start : start + FAN_IN] for start in range(0, len(sums), FAN_IN))
-            sums = [client.submit(add_up, run, pure=False) for run in runs]
+            sums = [client.submit(add_up, run, join, pure=False) for run in runs]
         # Solvers write into their sums, and a message's memory may be read-only.
         return _each_array(
-            lambda a: np.require(a, requirements="W"), add_up(gathered(client, sums))
+            lambda a: np.require(a, requirements="W"), add_up(gathered(client, sums), join)
         )
 
     def map(self, revise: Callable[..., Revision], *args: Any) -> "ClusterShards":
-        return replace(self, holdings=tuple(self._submit(gpulin_map, revise, args)), fetch=None)
+        return replace(self, holdings=tuple(self._submit(gpulin_map, revise, args)))
 
-    def in_turn(self) -> Iterator[Shard]:
-        if self.fetch is None:
-            raise RuntimeError("revised shards do not leave their workers")
-        return self.fetch()
+    def shuffled(self, random: np.random.Generator) -> Iterator[Shard]:
+        return self.fetch(random)
 
     def only(self) -> None:
         return None
 
-    def _submit(self, task: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+    def _submit(
+        self, task: Any, function: Callable[..., Any], args: tuple[Any, ...], *more: Any
+    ) -> list[Any]:
         call: Any = _Call(function, args)
         if len(self.seats) > 1 and call.nbytes * len(self.seats) > MOST_REPEATED_BYTES:
             # Not `scatter`: what it sends cannot be rebuilt.
             call = self.seats[0].client.submit(gpulin_weights, call, pure=False)
         pairs = zip(self.seats, self.holdings, strict=True)
-        return [seat.submit(task, holding, call) for seat, holding in pairs]
+        return [seat.submit(task, holding, call, *more) for seat, holding in pairs]
 
 
 # Dask's dashboard and its estimates of durations go by the names of these three.
@@ -147,10 +150,10 @@ def gpulin_weights(call: _Call) -> _Call:
     return call
 
 
-def gpulin_sum(blocks: list[Any], holding: Holding, call: _Call) -> tuple[Any, ...]:
+def gpulin_sum(blocks: list[Any], holding: Holding, call: _Call, join: Join) -> tuple[Any, ...]:
     backend = holding.shards.backend
     with select.working(backend):
-        sums = holding.shards.sum(*call.on(backend))
+        sums = holding.shards.sum(*call.on(backend), join=join)
         return tuple(backend.get(s) if isinstance(s, backend.xp.ndarray) else s for s in sums)
 
 

@@ -2,18 +2,20 @@
 
 import hashlib
 import time
+import warnings
 from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.fitting.problem import Problem
+from gpulin.fitting.progress import Progress
 from gpulin.fitting.rounds import Rounds, parameters, portable
-from gpulin.losses import Array
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.saving.storage import FilePath, read_arrays, require_writable, write_arrays
-from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.iterate import Iterate, Stop
 from gpulin.solvers.stochastic import Position
 
 FORMAT, VERSION = "checkpoint", 1
@@ -47,7 +49,7 @@ def read_checkpoint(path: FilePath) -> Contents | None:
 
 
 class Checkpoint:
-    """A watcher of `Progress`. After `resume`, `iterations`, `position` and `rounds` go on."""
+    """A watcher of `Progress`."""
 
     def __init__(self, path: FilePath, problem: Problem) -> None:
         self.path, self.problem = path, problem
@@ -55,16 +57,15 @@ class Checkpoint:
         self.objective = problem.objective(problem.options.C)
         self.marks = _marks(self.objective)
         self.rounds = Rounds(problem.layout)
-        self.iterations = 0
-        self.position: Position | None = None
-        self._due = 0.0
+        self._due, self._has_failed = 0.0, False
 
-    def resume(self, found: Contents | None, start: Array, *, warm: bool) -> Array:
-        """The weights to start from: the file's if they are this fit's, else `start`."""
+    def resume(self, found: Contents | None, start: Iterate, *, warm: bool) -> Iterate:
+        """Where the file's fit had got to, if it is this fit; else `start`."""
         if found is None:
             return start
         (arrays, fields), options = found, self.problem.options
         try:
+            arrays = {name: self._in_columns_used(name, array) for name, array in arrays.items()}
             ended, iterations = fields["stop"], int(fields["iterations"])
             if not self._is_same_fit(fields["identity"], arrays["marks"]):
                 if ended:
@@ -78,43 +79,59 @@ class Checkpoint:
             spent = ended not in (None, Stop.MAX_ITER.name) or iterations >= options.iterations
             if (ended and warm) or (counted and spent):
                 return start
-            self.iterations = iterations * counted
-            return self._restored(arrays, fields)
+            return self._restored(arrays, fields, replace(start, steps=iterations * counted))
         except (KeyError, TypeError) as error:
             raise ValueError(f"checkpoint: {self.path} is damaged: {error!r}") from error
 
     def __call__(self, progress: Progress) -> None:
-        assert progress.best is not None
-        self.rounds.note(*progress.best)
+        self.rounds.note(progress.latest)
         if time.perf_counter() >= self._due:
-            self.write(progress, None)
+            self.write(replace(progress.latest, stop=None))
 
-    def write(self, progress: Progress, stop: Stop | None) -> None:
+    def write(self, iterate: Iterate) -> None:
         started, get = time.perf_counter(), self.problem.backend.get
-        assert progress.best is not None
-        arrays = {"marks": self.marks, "weights": portable(*progress.best)}
+        ended = iterate.stop not in (None, Stop.INTERRUPTED) and iterate.stop
+        arrays = {"marks": self.marks, "weights": portable(iterate.objective, iterate.theta)}
         arrays |= {f"round.{i}": weights for i, (_, weights) in enumerate(self.rounds.steps)}
-        position = {} if self.position is None else asdict(self.position.converted(get))
+        position = asdict(iterate.position.converted(get)) if iterate.position else {}
         for name in [name for name, value in position.items() if isinstance(value, np.ndarray)]:
             arrays[f"position.{name}"] = position.pop(name)
         fields = {"format": FORMAT, "version": VERSION, "identity": self.identity}
-        fields |= {"iterations": progress.iterations, "stop": stop and stop.name}
+        fields |= {"iterations": iterate.steps, "stop": ended.name if ended else None}
         fields |= {
             "position": position,
-            "rounds": [stiffness for stiffness, _ in self.rounds.steps],
+            "rounds": [sigma for sigma, _ in self.rounds.steps],
         }
-        write_arrays(self.path, arrays, fields)
+        try:
+            write_arrays(self.path, arrays, fields)
+        except OSError as error:  # the fit is worth more than its checkpoint
+            if not self._has_failed:
+                message = f"checkpoint: the fit goes on, but could not be kept: {error}"
+                warnings.warn(message, stacklevel=2)
+            self._has_failed = True
         self._due = started + (time.perf_counter() - started) * (1 + WORK_PER_WRITE)
+
+    def _in_columns_used(self, name: str, array: np.ndarray) -> np.ndarray:
+        """The file may come from a fit that kept X's empty columns, as one on a cluster does."""
+        columns, d = self.problem.columns, self.problem.features
+        axis = 0 if name.startswith("position.") else 1
+        if isinstance(columns, slice) or array.ndim <= axis or array.shape[axis] < d:
+            return array
+        return array.take(np.append(columns, np.arange(d, array.shape[axis])), axis)
 
     def _is_same_fit(self, identity: str, marks: np.ndarray) -> bool:
         if identity != self.identity or marks.shape != self.marks.shape:
             return False
         # Each feature is judged on its own scale, unless its sums all but cancel.
         scales = np.abs(self.marks).max(axis=0)
-        slack = MARK_TOLERANCE[self.marks.dtype.name] * (scales + 1e-2 * scales[:-1].max())
+        slack = MARK_TOLERANCE[arithmetic_dtype(self.problem.placed.stored_dtype).name] * (
+            scales + 1e-2 * scales[:-1].max()
+        )
         return bool((np.abs(marks - self.marks) <= slack).all())
 
-    def _restored(self, arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> Array:
+    def _restored(
+        self, arrays: dict[str, np.ndarray], fields: dict[str, Any], start: Iterate
+    ) -> Iterate:
         layout, put = self.problem.layout, self.problem.backend.put
         rounds = [(float(s), arrays[f"round.{i}"]) for i, s in enumerate(fields["rounds"])]
         shapes = {weights.shape for _, weights in [*rounds, (0, arrays["weights"])]}
@@ -126,8 +143,10 @@ class Checkpoint:
             held = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith("position.")}
             position = Position(**(scalars | held))
             # The solver counts the rows' weight again when it starts.
-            self.position = replace(position, weight_seen=0.0).converted(put)
-        return parameters(self.objective, arrays["weights"])
+            start = replace(start, position=replace(position, weight_seen=0.0).converted(put))
+        return self.rounds.replayed(
+            replace(start, theta=parameters(self.objective, arrays["weights"]))
+        )
 
 
 def _identity(problem: Problem) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpulin.solvers.progress import Progress
+from gpulin.fitting.progress import Progress
 
 SECONDS_BEFORE_BAR = 2.0
 
@@ -20,7 +20,7 @@ def feedback(verbose: int, tol: float) -> Iterator[Callable[[Progress], None]]:
         latest = progress.history[-1]
         state = f"F = {latest.objective:.7g}, gap {latest.gap:.1e} (tol {tol:g})"
         if verbose > 0:
-            print(f"iteration {progress.iterations}: {state}", file=sys.stderr)
+            print(f"iteration {progress.latest.steps}: {state}", file=sys.stderr)
         elif verbose == 0 and latest.seconds >= SECONDS_BEFORE_BAR:
             description = f"{state}, {latest.passes:.0f} passes"
             bar = _open_bar(description) if bar is None else bar
@@ -56,4 +56,4 @@ def _share_done(progress: Progress, tol: float) -> float:
 
     gap = min(step.gap for step in progress.history[-5:])
     by_gap = log(max(gap, tol)) / log(tol) if 0 < tol < 1 and gap < 1 else 0.0
-    return min(max(by_gap, progress.iterations / progress.max_iter), 1.0)
+    return min(max(by_gap, progress.latest.steps / progress.max_iter), 1.0)

@@ -1,27 +1,30 @@
-"""One fit: run the solver that the options name, and report what happened."""
+"""One fit: run the methods that the options name, and report what happened."""
 
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.fitting.checkpoint import Checkpoint, read_checkpoint
+from gpulin.fitting.columns import runaway_columns, without_inert_columns
 from gpulin.fitting.feedback import feedback
 from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options
 from gpulin.fitting.problem import Problem, opened
+from gpulin.fitting.progress import Progress
 from gpulin.fitting.report import Report
-from gpulin.losses import Array
-from gpulin.objective.objective import Objective
 from gpulin.prediction.model import Model
 from gpulin.shards.examples import Examples
-from gpulin.solvers.audit import Audit
-from gpulin.solvers.auto import AutoSolver
+from gpulin.solvers.choice import Stage, choose, needs_float64
 from gpulin.solvers.gradient_descent import gradient_descent
-from gpulin.solvers.progress import Progress, Stop
-from gpulin.solvers.stochastic import Position, StochasticSolver
+from gpulin.solvers.iterate import Iterate, Stop
+from gpulin.solvers.minimise import minimise
+from gpulin.solvers.stochastic import Position, stochastic
 
 FINEST_TOL = {True: 1e-10, False: 1e-15}
 """By whether X is float32 or narrower. Such data do not define F any more closely."""
@@ -32,6 +35,8 @@ TINY_WORK = 4000
 TINY_HINGE = 64
 """Rows. A hinge's last digits take a step for about every row near the margin."""
 
+LAST_DIGITS, LAST_DIGITS_STEPS = 1e-14, 15
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -39,6 +44,8 @@ class Fit:
     report: Report
     stop: Stop
     position: Position | None = None  # on the host; where a stochastic solver would go on from
+    inert: str = ""  # the columns that have no effect
+    runaway: str = ""  # and those whose weights have no finite optimum
 
 
 @releasing_memory
@@ -47,48 +54,13 @@ def fit(options: Options, examples: Examples, earlier: Model | None) -> Fit:
     started, path, checkpoint = time.perf_counter(), options.checkpoint, None
     require_two_classes(examples)
     found = None if path is None else read_checkpoint(path)
-    with opened(options, examples) as (setting, examples):
-        problem = Problem(setting, examples)
-        theta = problem.start(earlier)
+    with opened(options, examples) as (backend, examples):
+        problem = Problem(options, examples, backend)
+        start = Iterate(problem.objective(options.C), problem.start(earlier))
         if path is not None:
             checkpoint = Checkpoint(path, problem)
-            theta = checkpoint.resume(found, theta, warm=earlier is not None)
-        return solve(problem, options.C, theta, AutoSolver(), started, checkpoint)[0]
-
-
-def solve(
-    problem: Problem,
-    C: float,
-    theta: Array,
-    auto: AutoSolver,
-    started: float,
-    checkpoint: Checkpoint | None = None,
-) -> tuple[Fit, Array]:
-    options, objective, position = problem.options, problem.objective(C), None
-    if options.method == "sgd":
-        position = checkpoint.position if checkpoint else None
-        position = position or Position.at(objective, theta, options.seed())
-    with feedback(options.verbose, options.tolerance) as watch:
-        progress = Progress(options.iterations, watch, *filter(None, [checkpoint]))
-        if checkpoint:
-            progress.iterations, checkpoint.position = checkpoint.iterations, position
-            auto.proximal_point.last = checkpoint.rounds.replayed(objective)
-        try:
-            if position:
-                stop = _stochastic(options, objective, position).run(options.tolerance, progress)
-            elif options.method == "gd":
-                stop = gradient_descent(objective, theta, options.tolerance, progress, options.rate)
-            else:
-                stop = _solve_auto(problem, objective, theta, auto, progress)
-        except KeyboardInterrupt:
-            if progress.best is None:
-                raise
-            stop, position = Stop.INTERRUPTED, None
-    # In the middle of a pass, SGD's position is not one to go on from.
-    if checkpoint and (stop is not Stop.INTERRUPTED or options.method == "auto"):
-        checkpoint.write(progress, None if stop is Stop.INTERRUPTED else stop)
-    assert progress.best is not None
-    return _outcome(problem, progress, stop, started, position), progress.best[1]
+            start = checkpoint.resume(found, start, warm=earlier is not None)
+        return solve(problem, start, started, checkpoint)[0]
 
 
 @releasing_memory
@@ -99,19 +71,73 @@ def fit_one_pass(
     started = time.perf_counter()
     if not examples.class_totals.any():
         raise ValueError("sample_weight is zero for every row")
-    options = replace(options, solver="sgd", tol=0)
-    with opened(options, examples) as (setting, examples):
-        problem = Problem(setting, examples)
-        objective, theta = problem.objective(options.C), problem.start(earlier)
-        if position is None:
-            position = Position.at(objective, theta, options.seed())
-        else:
-            position = position.converted(lambda array: problem.backend.put(array.copy()))
-        solver, progress = _stochastic(options, objective, position), Progress(1)
-        solver.one_pass()
-        progress.iterations = 1
-        stop = Audit(0.0, options.rate).review(objective, solver.theta(), progress)
-        return _outcome(problem, progress, stop or Stop.MAX_ITER, started, position)
+    options = replace(options, solver="sgd", tol=0, max_iter=1, verbose=-1)
+    with opened(options, examples) as (backend, examples):
+        problem = Problem(options, examples, backend, all_columns=True)
+        position = position and position.converted(problem.backend.put)
+        start = Iterate(problem.objective(options.C), problem.start(earlier), position=position)
+        return solve(problem, start, started)[0]
+
+
+def solve(
+    problem: Problem, start: Iterate, started: float, checkpoint: Checkpoint | None = None
+) -> tuple[Fit, Iterate]:
+    options, inert, runaway = problem.options, np.zeros(0, int), np.zeros(0, int)
+    by_default = options.method == "auto"
+    if by_default and not (start.objective.l1 or start.objective.l2):
+        objective, inert = without_inert_columns(start.objective)
+        start = replace(start, objective=objective)
+    with feedback(options.verbose, options.tolerance) as watch:
+        progress = Progress(options.iterations, watch, *filter(None, [checkpoint]))
+        try:
+            for iterate in (_by_default if by_default else _by_gradients)(problem, start):
+                progress.record(iterate)
+            last = progress.latest
+            if by_default and last.stop is Stop.NEARBY_TOLERANCE:
+                runaway = runaway if last.objective.loss.reaches_zero else runaway_columns(last)
+                last = replace(last, stop=Stop.NO_OPTIMUM) if len(runaway) else last
+        except KeyboardInterrupt:
+            if not progress.history:
+                raise
+            last = replace(progress.latest, stop=Stop.INTERRUPTED)
+    if checkpoint:
+        checkpoint.write(last)
+    names = (problem.names_of(columns) if len(columns) else "" for columns in (inert, runaway))
+    return _outcome(problem, last, progress, started, *names), last
+
+
+def _by_gradients(problem: Problem, start: Iterate) -> Iterator[Iterate]:
+    options = problem.options
+    method = partial(gradient_descent, options.rate)
+    if options.method == "sgd":
+        method = partial(stochastic, options.rate, options.batch_size, options.average)
+        position = start.position or Position.at(start.objective, start.theta, options.seed())
+        start = replace(start, position=position)
+    return minimise([Stage(method)], start, options.tolerance, options.iterations)
+
+
+def _by_default(problem: Problem, start: Iterate) -> Iterator[Iterate]:
+    options, objective, stored = problem.options, start.objective, problem.placed.stored_dtype
+    finest = FINEST_TOL[stored.kind in "fV" and stored.itemsize < 8]
+    tol, count = max(options.tolerance, finest), objective.layout.weights
+    if objective.dtype != np.float64 and needs_float64(objective, tol):
+        objective = objective.widened()
+    theta = np.concatenate(
+        [objective.without_shift(start.theta.copy())[:count], start.theta[count:]]
+    )
+    start, stages = replace(start, objective=objective, theta=theta), choose(objective)
+    for last in minimise(stages, start, tol, options.iterations):
+        met = last.stop in (Stop.TOLERANCE, Stop.NEARBY_TOLERANCE)
+        yield replace(last, stop=Stop.PRECISION) if met and options.tolerance < finest else last
+
+    rows = objective.profile.rows
+    tiny = rows * count <= TINY_WORK and (objective.loss.smooth or rows <= TINY_HINGE)
+    wide = arithmetic_dtype(stored) == np.float64
+    if last.stop is Stop.TOLERANCE and options.tol is None and tiny and wide and objective.l2:
+        steps = min(last.steps + LAST_DIGITS_STEPS, options.iterations)
+        stages = stages[-1:] if last.sigma or not objective.loss.reaches_zero else stages[:1]
+        for further in minimise(stages, last, LAST_DIGITS, steps) if steps > last.steps else ():
+            yield replace(further, gap=min(further.gap, last.gap), stop=Stop.TOLERANCE)
 
 
 def require_two_classes(examples: Examples) -> None:
@@ -125,48 +151,38 @@ def require_two_classes(examples: Examples) -> None:
 
 
 def warn_if_unconverged(options: Options, outcome: Fit, where: str = "") -> None:
+    if outcome.inert:
+        message = f"with C=inf, {outcome.inert} can have no effect on the fit, and got weight 0"
+        warnings.warn(message, stacklevel=3)
     fixed_count = options.tol == 0 and outcome.stop is Stop.MAX_ITER
-    settled_perceptron = options.is_perceptron and outcome.stop is Stop.NO_PROGRESS
-    if not (outcome.stop.converged or fixed_count or settled_perceptron):
+    settled_perceptron = not options.row_loss.penalised and outcome.stop is Stop.NO_PROGRESS
+    if outcome.runaway:
+        message = (
+            f"with C=inf, the weights of {outcome.runaway} have no finite optimum, since they "
+            "split off some rows perfectly. Their size depends on tol; a finite C would fix it"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    elif not (outcome.stop.converged or fixed_count or settled_perceptron):
         message = f"the fit{where} did not reach tol={options.tolerance:g} ({outcome.stop.value})"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def _stochastic(options: Options, objective: Objective, position: Position) -> StochasticSolver:
-    return StochasticSolver(objective, position, options.rate, options.batch_size, options.average)
-
-
-def _solve_auto(
-    problem: Problem, objective: Objective, theta: Array, auto: AutoSolver, progress: Progress
-) -> Stop:
-    options, stored = problem.options, problem.placed.stored_dtype
-    finest = FINEST_TOL[stored.kind in "fV" and stored.itemsize < 8]
-    stop = auto.solve(objective, theta, max(options.tolerance, finest), progress)
-    if stop is not Stop.TOLERANCE:
-        return stop
-    work = objective.profile.rows * objective.layout.weights
-    assert progress.best is not None
-    tiny = work <= TINY_WORK and (options.tolerance < 1e-3 or objective.profile.rows <= TINY_HINGE)
-    if options.tol is None and tiny and objective.l2 and stored.itemsize == 8:
-        progress.max_iter = min(progress.max_iter, progress.iterations + 15)
-        auto.solve(objective, progress.best[1], 1e-14, progress)
-    return Stop.PRECISION if options.tolerance < finest else stop
-
-
 def _outcome(
-    problem: Problem, progress: Progress, stop: Stop, started: float, position: Position | None
+    problem: Problem, last: Iterate, progress: Progress, started: float, inert: str, runaway: str
 ) -> Fit:
-    assert progress.best is not None
-    model, backend = problem.model(*progress.best), problem.backend
-    passes = round(progress.best[0].meter.passes, 1)
+    model, stop = problem.model(last.objective, last.theta), last.stop
+    assert stop is not None
     report = Report(
         problem.placed.backend_name,
         stop.converged,
         stop.value,
-        progress.value,
-        passes,
+        last.value,
+        round(last.objective.meter.passes, 1),
         time.perf_counter() - started,
-        progress.iterations,
+        last.steps,
         progress.history,
     )
-    return Fit(model, report, stop, position and position.converted(backend.get))
+    position = last.position and last.position.converted(problem.backend.get)
+    if position and not isinstance(problem.columns, slice):
+        position = position.spread_over(problem.columns, problem.features)
+    return Fit(model, report, stop, position, inert, runaway)

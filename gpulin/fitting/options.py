@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulin.backends.select import requested
-from gpulin.losses import KinkedLoss, Loss, SmoothLoss, loss_named
+from gpulin.losses import Loss, loss_named, names_of, require_cost_applies
 
 SOLVERS = ("auto", "gd", "sgd")
 
@@ -29,7 +29,7 @@ class Options:
     class_weight: Any
     cost: Any
     label_features: Any
-    average: bool
+    average: bool | None
     warm_start: bool
     random_state: Any
     verbose: int
@@ -54,22 +54,26 @@ class Options:
             count = getattr(self, name)
             valid = count is None or (isinstance(count, Integral) and int(count) > 0)
             _require(valid, self, name, "a positive integer or None")
-        for name in ("fit_intercept", "average", "warm_start"):
+        for name in ("fit_intercept", "warm_start"):
             _require(isinstance(getattr(self, name), bool | np.bool_), self, name, "True or False")
+        flag = isinstance(self.average, bool | np.bool_ | None)
+        _require(flag, self, "average", "True, False or None")
         _require(isinstance(self.verbose, Integral), self, "verbose", "an integer")
         check_memory_limit(self.memory_limit)
         named = isinstance(self.checkpoint, str | os.PathLike) and os.fspath(self.checkpoint) != ""
         _require(self.checkpoint is None or named, self, "checkpoint", "a path or None")
 
-        if self.l1_ratio and not isinstance(loss, SmoothLoss):
+        if self.l1_ratio and not loss.smooth:
             raise ValueError(f"l1_ratio needs a smooth loss, and {self.loss!r} is not one")
         if self.l1_ratio and self.average:
             raise ValueError("average=True would undo the exact zeros of l1_ratio; use one of them")
-        if self.cost is not None and self.loss not in ("softmax", "hinge"):
-            raise ValueError(f"cost applies to the losses softmax and hinge, not {self.loss!r}")
+        require_cost_applies(self.loss, self.cost)
         if self.label_features is not None and not loss.coupled:
+            able = names_of(lambda each: each.coupled)
+            raise ValueError(f"label_features needs {able}, not {self.loss!r}")
+        if self.method == "auto" and not (loss.smooth or loss.proximal):
             raise ValueError(
-                f"label_features needs softmax, hinge or perceptron, not {self.loss!r}"
+                f'{self.loss!r} has neither curvature nor a proximal form, so it needs solver="sgd"'
             )
 
     @property
@@ -77,18 +81,14 @@ class Options:
         return loss_named(self.loss)
 
     @property
-    def is_perceptron(self) -> bool:
-        return not isinstance(self.row_loss, SmoothLoss | KinkedLoss)
-
-    @property
     def method(self) -> str:
-        return "sgd" if self.solver == "auto" and self.is_perceptron else self.solver
+        return "sgd" if self.solver == "auto" and not self.row_loss.penalised else self.solver
 
     @property
     def tolerance(self) -> float:
         if self.tol is not None:
             return float(self.tol)
-        return 1e-4 if isinstance(self.row_loss, SmoothLoss) else 1e-3
+        return 1e-4 if self.row_loss.smooth else 1e-3
 
     @property
     def iterations(self) -> int:
@@ -96,7 +96,7 @@ class Options:
 
     @property
     def rate(self) -> float | None:
-        return self.learning_rate or (1.0 if self.is_perceptron else None)
+        return self.learning_rate or (None if self.row_loss.penalised else 1.0)
 
     def seed(self) -> int:
         """Without a `random_state` the seed is fixed, so that a fit repeats."""

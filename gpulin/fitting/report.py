@@ -1,8 +1,15 @@
 """What a fit did."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpulin.solvers.progress import Iteration
+
+class Iteration(NamedTuple):
+    objective: float
+    gap: float
+    """From F to its minimum, as a fraction of F; infinite if unknown. Above `tol`, an estimate."""
+    passes: float
+    seconds: float
 
 
 @dataclass(frozen=True)

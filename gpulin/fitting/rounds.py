@@ -1,7 +1,7 @@
 """A hinge's duals, kept as the steps that made them.
 
 Duals are n×K, and may be spread over a cluster. But each round's follow from the last round's, its
-weights and its stiffness, so half a pass a round rebuilds them on any shards. Whatever rounds are
+weights and its sigma, so half a pass a round rebuilds them on any shards. Whatever rounds are
 replayed, the duals are feasible, which is all that the solver asks of a start.
 """
 
@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulin.losses import Array, KinkedLoss
-from gpulin.losses.base import ProximalLoss
+from gpulin.losses import Array
 from gpulin.objective.dual import with_duals_at, with_zero_duals
 from gpulin.objective.objective import Layout, Objective
+from gpulin.solvers.iterate import Iterate
 
 MOST_ROUNDS = 64
 MOST_ENTRIES = 1 << 26
@@ -38,20 +38,20 @@ class Rounds:
         most = min(max(MOST_ENTRIES // layout.size, 1), MOST_ROUNDS)
         self.steps: deque[tuple[float, np.ndarray]] = deque(maxlen=most)
 
-    def note(self, objective: Objective, theta: Array) -> None:
+    def note(self, iterate: Iterate) -> None:
         """Keep a round of a hinge, if it has reached new weights."""
-        if isinstance(objective.loss, ProximalLoss):
-            weights = portable(objective, theta)
+        if iterate.sigma and not iterate.objective.loss.smooth:
+            weights = portable(iterate.objective, iterate.theta)
             if not (self.steps and np.array_equal(weights, self.steps[-1][1])):
-                self.steps.append((float(objective.loss.parameter), np.array(weights)))
+                self.steps.append((iterate.sigma, np.array(weights)))
 
-    def replayed(self, objective: Objective) -> Objective | None:
-        """The objective as the last round left it, if there was one."""
-        hinge = objective.loss
-        if not (self.steps and isinstance(hinge, KinkedLoss)):
-            return None
+    def replayed(self, start: Iterate) -> Iterate:
+        """With the duals that the last round left, if there was one."""
+        objective, hinge = start.objective, start.objective.loss
+        if not (self.steps and hinge.proximal and objective.l2):
+            return start
         objective = with_zero_duals(objective)
-        for stiffness, weights in self.steps:
-            smoothed = replace(objective, loss=hinge.proximal(stiffness))
+        for sigma, weights in self.steps:
+            smoothed = replace(objective, loss=hinge.proximal(sigma))
             objective = with_duals_at(smoothed, parameters(objective, weights))
-        return objective
+        return replace(start, objective=replace(objective, loss=hinge), sigma=sigma)

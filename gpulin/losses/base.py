@@ -1,12 +1,16 @@
 """What a loss is: a map from one row of scores to a value and a slope."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 Array = Any
 """A NumPy or a CuPy array. `np.` functions dispatch to the array's own library."""
+
+
+TABLES = ("soft_labels", "duals", "curvature")
+"""The fields of `Targets` that are n×K. A loss reads at most one."""
 
 
 @dataclass(frozen=True)
@@ -18,35 +22,62 @@ class Targets:
 
     y: Array  # (n,) class indices, int32 or int64
     weights: Array | None = None  # (n,); the backend applies them, not the loss
-    table: Array = None  # (n, K) soft labels, dual variables or curvature
+    soft_labels: Array = None
+    duals: Array = None
+    curvature: Array = None
     cost: Array | None = None  # target margins: (K, K) by label, or (n, K) by row
     cost_by_row: bool = False
     leverage: Array = None  # (n,) how unusual each row is; guides sampling, not the loss
 
     def __getitem__(self, rows: slice | Array) -> "Targets":
+        def taken(array: Array) -> Array:
+            return None if array is None else array[rows]
+
+        by_row = map(taken, (self.y, self.weights, self.soft_labels, self.duals, self.curvature))
+        y, weights, soft_labels, duals, curvature = by_row
+        cost = taken(self.cost) if self.cost_by_row else self.cost
         return Targets(
-            self.y[rows],
-            None if self.weights is None else self.weights[rows],
-            None if self.table is None else self.table[rows],
-            self.cost[rows] if self.cost is not None and self.cost_by_row else self.cost,
-            self.cost_by_row,
-            None if self.leverage is None else self.leverage[rows],
+            y, weights, soft_labels, duals, curvature, cost, self.cost_by_row, taken(self.leverage)
         )
 
     def converted(self, convert: Any) -> "Targets":
         """Apply `convert` to each floating-point array."""
-        arrays = {name: getattr(self, name) for name in ("weights", "table", "cost", "leverage")}
+        arrays = {name: getattr(self, name) for name in ("weights", *TABLES, "cost", "leverage")}
         return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
 
 
 class Loss:
-    """A loss in NumPy. Its CUDA twin is the struct of the same name in `kernels/`."""
+    """A loss in NumPy. Its CUDA twin is the struct of the same name in `kernels/`.
+
+    The rest of gpulin asks these attributes what a loss can do, and never its name or its type.
+    """
 
     coupled: ClassVar[bool] = True
     """Whether only differences of scores matter. Otherwise each class has its own term."""
 
+    penalised: ClassVar[bool] = True
+    """False for a perceptron: its minimum is at W = 0, so a fit counts mistakes instead."""
+
+    smooth: ClassVar[bool] = False
+    """Whether it has a continuous slope, and `curvature`."""
+
+    proximal: ClassVar["type[ProximalLoss] | None"] = None
+    """Its smoothed form for the proximal-point method, if it has one, and then `dual_values`."""
+
+    reaches_zero: ClassVar[bool] = True
+    """Whether a wide enough margin leaves no loss at all. If so, any curvature ends abruptly."""
+
+    probabilities: ClassVar[bool] = False
+    """Whether scores are logits."""
+
+    cost_sets: ClassVar[Literal["margins", "decisions"] | None] = None
+    """What the option `cost` does."""
+
     one_rival: ClassVar[bool] = False
     """Whether a row's slopes are all 0, or else -1 at its label and 1 at one other class."""
+
+    table: ClassVar[str | None] = None
+    """The one of `TABLES` that it reads."""
 
     parameter: float = 0.0
     """The one scalar that a kernel is given for this loss."""
@@ -55,13 +86,6 @@ class Loss:
         """Turn the contiguous (n, K) scores into slopes in place, and return the n values."""
         raise NotImplementedError
 
-
-class SmoothLoss(Loss):
-    """A loss with a continuous slope, which second-order solvers can minimise."""
-
-    curvature_jumps: ClassVar[bool] = False
-    """Whether the smallest change of a score can remove its curvature."""
-
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         """Return q, of shape (n, K), where the loss has these slopes; it may overwrite them.
 
@@ -69,26 +93,33 @@ class SmoothLoss(Loss):
         """
         raise NotImplementedError
 
-
-class ProximalLoss(SmoothLoss):
-    """A hinge, smoothed around the slopes in `targets.table` with stiffness `parameter`."""
-
-    def __init__(self, stiffness: float) -> None:
-        self.parameter = stiffness
-
-
-class KinkedLoss(Loss):
-    """A hinge: the largest of some linear functions, minimised through its proximal form."""
-
-    proximal: ClassVar[type[ProximalLoss]]
-
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
-        """Per row, the value at zero scores of the linear minorant with these slopes."""
-        raise NotImplementedError
+        """Per row, the value at zero scores of the linear minorant with these slopes.
 
-    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
-        """Slopes for each label's rows together, that sum to -excess and have a dual's signs."""
-        raise NotImplementedError
+        Less will do, though only hard problems' certificates then fail.
+        """
+        return np.zeros_like(slopes[:, 0])
+
+    def room(self, slopes: Array, targets: Targets) -> Array:
+        """How far each slope may move either way and still be this loss's. As for `curvature`."""
+        return self.curvature(slopes, targets)
+
+    def for_two_classes(self) -> "Loss | None":
+        """The same loss on one column of scores, the second class's lead, if there is one."""
+        return None if self.coupled else self
+
+    def for_soft_labels(self) -> "Loss | None":
+        return None
+
+
+class ProximalLoss(Loss):
+    """max over β of (the loss's linear minorant with slopes β) - ‖β - duals‖²/(2σ)."""
+
+    smooth = True
+    table = "duals"
+
+    def __init__(self, sigma: float) -> None:
+        self.parameter = sigma
 
 
 def sums_along(A: Array, axis: int) -> Array:
@@ -101,6 +132,23 @@ def sums_along(A: Array, axis: int) -> Array:
         return A.sum(axis=axis)
     ones = np.ones_like(A, shape=(A.shape[axis],))
     return A @ ones if axis else ones @ A
+
+
+def probabilities_of(slopes: Array, y: Array) -> Array:
+    """In place, for a coupled loss whose slopes are a distribution less the label."""
+    flat, label = flat_positions(slopes, y)
+    flat[label] = np.maximum(flat[label] + 1, 0)
+    return slopes
+
+
+def entropies(chances: Array) -> Array:
+    """-p·log p, entry by entry."""
+    return -chances * np.log(np.maximum(chances, np.finfo(chances.dtype).tiny))
+
+
+def entropies_of_rest(chances: Array) -> Array:
+    """-(1 - p)·log(1 - p), with full precision for a tiny p."""
+    return (chances - 1) * np.log1p(-np.minimum(chances, 1 - np.finfo(chances.dtype).eps))
 
 
 def flat_positions(S: Array, columns: Array) -> tuple[Array, Array]:

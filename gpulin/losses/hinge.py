@@ -4,13 +4,14 @@ import numpy as np
 
 from gpulin.losses.base import (
     Array,
-    KinkedLoss,
     Loss,
     ProximalLoss,
     Targets,
     flat_positions,
+    probabilities_of,
     sums_along,
 )
+from gpulin.losses.one_vs_all import OvaHinge, OvaPerceptron
 
 
 def target_margins(targets: Targets) -> Array | float:
@@ -52,10 +53,12 @@ class ProximalHinge(ProximalLoss):
     and not β + e_y leaves full precision to the tiny duals of well-separated data.
     """
 
+    cost_sets = "margins"
+
     def evaluate(self, S: Array, targets: Targets) -> Array:
         n, sigma = len(S), self.parameter
         flat, label = flat_positions(S, targets.y)
-        previous = np.asarray(targets.table, order="C" if S.flags.c_contiguous else "F")
+        previous = np.asarray(targets.duals, order="C" if S.flags.c_contiguous else "F")
         flat_previous = previous.ravel(order="K")
         S -= flat[label][:, None]
         S += target_margins(targets)
@@ -78,9 +81,7 @@ class ProximalHinge(ProximalLoss):
         return (gain / (2 * sigma)).astype(S.dtype)
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
-        flat, label = flat_positions(slopes, targets.y)
-        flat[label] += 1
-        return (slopes > 0) * slopes.dtype.type(self.parameter)
+        return (probabilities_of(slopes, targets.y) > 0) * slopes.dtype.type(self.parameter)
 
 
 def _threshold(V: Array, own: Array) -> tuple[Array, Array, Array]:
@@ -105,8 +106,9 @@ def _threshold(V: Array, own: Array) -> tuple[Array, Array, Array]:
         at, row, offered = at[kept], row[kept], offered[kept]
 
 
-class Hinge(KinkedLoss):
+class Hinge(Loss):
     proximal = ProximalHinge
+    cost_sets = "margins"
     one_rival = True
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
@@ -115,13 +117,19 @@ class Hinge(KinkedLoss):
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return sums_along(np.maximum(slopes, 0) * target_margins(targets), 1)
 
-    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
-        surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
-        return np.outer(surplus, deficit / (deficit.sum() + 1e-300)) - np.diag(surplus)
+    def room(self, slopes: Array, targets: Targets) -> Array:
+        return probabilities_of(slopes, targets.y)
+
+    def for_two_classes(self) -> Loss:
+        return OvaHinge()
 
 
 class Perceptron(Loss):
+    penalised = False
     one_rival = True
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
         return _worst_violation(S, targets.y, 0.0, tie_counts=True)
+
+    def for_two_classes(self) -> Loss:
+        return OvaPerceptron()

@@ -8,11 +8,11 @@ import numpy as np
 
 from gpulin.losses.base import (
     Array,
-    KinkedLoss,
     Loss,
     ProximalLoss,
-    SmoothLoss,
     Targets,
+    entropies,
+    entropies_of_rest,
     flat_positions,
     sums_along,
 )
@@ -40,8 +40,15 @@ class OneVsAll(Loss):
         """As `evaluate`, for u = -t·s."""
         raise NotImplementedError
 
+    def room(self, slopes: Array, targets: Targets) -> Array:
+        size = np.abs(slopes)
+        return size * (1 - size)
 
-class OvaLogistic(OneVsAll, SmoothLoss):
+
+class OvaLogistic(OneVsAll):
+    smooth = probabilities = True
+    reaches_zero = False
+
     def of_deficit(self, U: Array, targets: Targets) -> Array:
         terms = np.log1p(np.exp(-np.abs(U)))
         values = terms.sum(axis=1) + np.maximum(U, 0).sum(axis=1)
@@ -51,12 +58,30 @@ class OvaLogistic(OneVsAll, SmoothLoss):
         return values
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
+        return self.room(slopes, targets)
+
+    def dual_values(self, slopes: Array, targets: Targets) -> Array:
         size = np.abs(slopes)
-        return size * (1 - size)
+        return sums_along(entropies(size) + entropies_of_rest(size), 1)
 
 
-class OvaSquaredHinge(OneVsAll, SmoothLoss):
-    curvature_jumps = True
+class ProximalOvaSquaredHinge(OneVsAll, ProximalLoss):
+    """Σ max over a ≥ 0 of a(1 + u) - a²/4 - (a - a₀)²/(2σ), where a₀ = |duals|."""
+
+    def of_deficit(self, U: Array, targets: Targets) -> Array:
+        sigma, centre, violation = self.parameter, np.abs(targets.duals), U + 1
+        np.maximum((sigma * violation + centre) / (1 + sigma / 2), 0, out=U)
+        centre -= U
+        distance = np.einsum("ik,ik->i", centre, centre)
+        return np.einsum("ik,ik->i", U, violation - U / 4) - distance / (2 * sigma)
+
+    def curvature(self, slopes: Array, targets: Targets) -> Array:
+        return (slopes != 0) * slopes.dtype.type(self.parameter / (1 + self.parameter / 2))
+
+
+class OvaSquaredHinge(OneVsAll):
+    smooth = True
+    proximal = ProximalOvaSquaredHinge
 
     def of_deficit(self, U: Array, targets: Targets) -> Array:
         U += 1
@@ -68,12 +93,18 @@ class OvaSquaredHinge(OneVsAll, SmoothLoss):
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         return (slopes != 0) * slopes.dtype.type(2)
 
+    def dual_values(self, slopes: Array, targets: Targets) -> Array:
+        return sums_along(np.abs(slopes) - slopes**2 / 4, 1)
+
+    def room(self, slopes: Array, targets: Targets) -> Array:
+        return np.abs(slopes)
+
 
 class ProximalOvaHinge(OneVsAll, ProximalLoss):
-    """Σ max over a in [0, 1] of a(1 + u) - (a - a₀)²/(2σ), where a₀ = |table|."""
+    """Σ max over a in [0, 1] of a(1 + u) - (a - a₀)²/(2σ), where a₀ = |duals|."""
 
     def of_deficit(self, U: Array, targets: Targets) -> Array:
-        centre = np.abs(targets.table)
+        centre = np.abs(targets.duals)
         violation = U + 1
         np.multiply(violation, self.parameter, out=U)
         U += centre
@@ -87,7 +118,7 @@ class ProximalOvaHinge(OneVsAll, ProximalLoss):
         return ((size > 0) & (size < 1)) * slopes.dtype.type(self.parameter)
 
 
-class OvaHinge(OneVsAll, KinkedLoss):
+class OvaHinge(OneVsAll):
     proximal = ProximalOvaHinge
 
     def of_deficit(self, U: Array, targets: Targets) -> Array:
@@ -99,15 +130,10 @@ class OvaHinge(OneVsAll, KinkedLoss):
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return sums_along(np.abs(slopes), 1)
 
-    def balancing_slopes(self, excess: Array, label_weights: Array) -> Array:
-        positives, negatives = -np.maximum(excess, 0), np.maximum(-excess, 0)
-        if len(excess) == 1:
-            return np.stack([negatives, positives])
-        each = negatives / (label_weights.sum() - label_weights)
-        return np.outer(label_weights, each) + np.diag(positives - label_weights * each)
-
 
 class OvaPerceptron(OneVsAll):
+    penalised = False
+
     def of_deficit(self, U: Array, targets: Targets) -> Array:
         values = np.maximum(U, 0).sum(axis=1)
         U[...] = U >= 0

@@ -1,4 +1,4 @@
-"""A Hessian as one more loss: with q in `targets.table`, the slope at u is the product Hu."""
+"""A Hessian as one more loss: with q in `targets.curvature`, the slope at u is the product Hu."""
 
 import numpy as np
 
@@ -8,8 +8,10 @@ from gpulin.losses.base import Array, Loss, Targets, flat_positions
 class CoupledQuadratic(Loss):
     """½uᵀ(diag(q) - qqᵀ/Σq)u, for Σq > 0."""
 
+    table = "curvature"
+
     def evaluate(self, S: Array, targets: Targets) -> Array:
-        q = targets.table
+        q = targets.curvature
         flat, label = flat_positions(S, targets.y)
         # Where q is nearly all on the true class, its slope would otherwise round to nothing.
         S -= flat[label][:, None]
@@ -23,8 +25,9 @@ class SeparateQuadratic(Loss):
     """½uᵀdiag(q)u."""
 
     coupled = False
+    table = "curvature"
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
-        values = np.einsum("ik,ik,ik->i", S, S, targets.table) / 2
-        S *= targets.table
+        values = np.einsum("ik,ik,ik->i", S, S, targets.curvature) / 2
+        S *= targets.curvature
         return values

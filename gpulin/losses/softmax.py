@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from gpulin.losses.base import Array, SmoothLoss, Targets, flat_positions, sums_along
+from gpulin.losses.base import (
+    Array,
+    Loss,
+    Targets,
+    entropies,
+    entropies_of_rest,
+    flat_positions,
+    probabilities_of,
+    sums_along,
+)
+from gpulin.losses.one_vs_all import OvaLogistic
 
 
 def softmax(S: Array) -> Array:
@@ -20,7 +30,11 @@ def log_softmax(S: Array) -> Array:
     return S
 
 
-class Softmax(SmoothLoss):
+class Softmax(Loss):
+    smooth = probabilities = True
+    reaches_zero = False
+    cost_sets = "decisions"
+
     def evaluate(self, S: Array, targets: Targets) -> Array:
         flat, label = flat_positions(S, targets.y)
         S -= S.max(axis=1, keepdims=True)
@@ -35,19 +49,35 @@ class Softmax(SmoothLoss):
         return np.log1p(rivals + (true_term - 1)) - true_score
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
-        flat, label = flat_positions(slopes, targets.y)
-        flat[label] = np.maximum(flat[label] + 1, 0)
-        return slopes
+        return probabilities_of(slopes, targets.y)
+
+    def dual_values(self, slopes: Array, targets: Targets) -> Array:
+        rivals = np.maximum(slopes, 0)
+        return sums_along(entropies(rivals), 1) + entropies_of_rest(sums_along(rivals, 1))
+
+    def for_two_classes(self) -> Loss | None:
+        return OvaLogistic()
+
+    def for_soft_labels(self) -> Loss:
+        return SoftLabelSoftmax()
 
 
 class SoftLabelSoftmax(Softmax):
-    """Cross-entropy against the distributions in `targets.table`."""
+    """Cross-entropy against the distributions in `targets.soft_labels`."""
+
+    table = "soft_labels"
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
-        values = -np.einsum("ik,ik->i", log_softmax(S), targets.table)
+        values = -np.einsum("ik,ik->i", log_softmax(S), targets.soft_labels)
         np.exp(S, out=S)
-        S -= targets.table
+        S -= targets.soft_labels
         return values
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
-        return np.maximum(slopes + targets.table, 0)
+        return np.maximum(slopes + targets.soft_labels, 0)
+
+    def dual_values(self, slopes: Array, targets: Targets) -> Array:
+        return sums_along(entropies(self.curvature(slopes, targets)), 1)
+
+    def for_two_classes(self) -> None:
+        return None

@@ -6,56 +6,94 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.losses import Array, Loss, SmoothLoss, Targets
+from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.base import flat_positions, sums_along
 from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
-from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.objective.objective import LONGEST_STEP, TINY, Objective, loss_and_grad
 from gpulin.shards import Revision, Shard, Shards, add_up
 
 PIECE_SCORES = {"numpy": 1 << 22, "cuda": 1 << 24}
 """The most scores whose curvature is held at once when it is not stored."""
 
+MOST_STORED_SCORES = 1 << 24
+"""Up to this many, a smooth loss's curvature is kept between the products of a Newton step."""
+
 MOST_COPIED_ENTRIES = 1 << 28
+MOST_COPIED_SHARE = 0.8  # of a shard's rows: a copy of more would not pay for itself
 SLIGHT = 0.1
+WILD_OUTLIER = 1e3
+
+LEAST_RIDGE = {"float32": 1e-10, "float64": 1e-15}
+"""Times F. An intercept may have no curvature at all, and no gradient either."""
+
+FromSlopes = Callable[[Array, Targets], Array]
 
 
 class Hessian:
     """Sums over curvature that is computed a piece at a time, so memory does not grow with n."""
 
-    def __init__(self, objective: Objective, theta: Array, gradient: Array, value: float) -> None:
-        self.objective = objective
+    def __init__(
+        self,
+        objective: Objective,
+        theta: Array,
+        gradient: Array,
+        value: float,
+        curvature: FromSlopes | None = None,
+    ) -> None:
+        """`curvature` takes the place of the loss's own."""
+        self.objective, self._curvature = objective, curvature or objective.loss.curvature
         self.model = objective.model(theta)
         self.examples = objective.profile.examples
         self.pairs = objective.profile.scores - objective.loss.coupled * self.examples
+        self.loss = CoupledQuadratic() if objective.loss.coupled else SeparateQuadratic()
+        self.product_passes = 2.0  # the curvature is found anew each time
         self.weight_ridge = objective.weight_ridge(theta, gradient)
-        # An intercept may have no curvature at all; this keeps its step to a few units of score.
         pull = gradient[objective.layout.weights :]
-        self.intercept_ridge = 0.3 * np.abs(pull) + 1e-10 * abs(value) + 1e-200
+        least = LEAST_RIDGE[objective.dtype.name] * abs(value) + TINY
+        self.intercept_ridge = np.abs(pull) / LONGEST_STEP + least
 
     def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
         """Add up `terms(shard, *args)` over shards whose tables hold the curvature q."""
         self.objective.charge(0.5)
-        loss = self.objective.loss
-        return self.objective.shards.sum(_sum_in_pieces, loss, *self.model, terms, *args)
+        at = (self.objective.loss, self._curvature, *self.model)
+        return self.objective.shards.sum(_sum_in_pieces, *at, terms, *args)
 
-    def connectivity(self) -> float:
-        """Near 0 if the classes fall into clusters that are seldom confused, and near 1 if not.
+    @property
+    def product_seconds(self) -> float:
+        objective = self.objective
+        vectors = 10 * objective.layout.size * objective.rates.entry + 70 * objective.rates.call
+        return objective.pass_seconds * self.product_passes + vectors
 
-        Moving a whole cluster then has far less curvature than moving any one of its classes. This
-        is the second eigenvalue of the normalised Laplacian that the rows' Hessians sum to.
-        """
-        (confusions,) = self.sum(_confusions)
-        links = self.objective.shards.backend.get(confusions).astype(np.float64)
-        np.fill_diagonal(links, 0)
-        unit = (links.sum(axis=1) + 1e-250) ** -0.5
-        return float(1 - np.linalg.eigvalsh(links * unit * unit[:, None])[-2])
+    def of_loss(self, vector: Array, coarse: bool) -> Array:
+        """The product without any ridge."""
+        objective = self.objective
+        objective.charge(self.examples / objective.profile.examples)
+        _, dW, db = self.sum(loss_and_grad, self.loss, *objective.model(vector, coarse))
+        product = objective.layout.gradient(dW, db, vector.dtype)
+        product *= objective.C
+        return product
+
+    def product(self, vector: Array, coarse: bool) -> Array:
+        objective, weights = self.objective, self.objective.layout.weights
+        product = self.of_loss(vector, coarse)
+        product[:weights] += self.weight_ridge * vector[:weights]
+        if objective.layout.intercept:
+            pull = self.intercept_ridge * vector[weights:]
+            product[weights:] += pull - pull.mean() if objective.loss.coupled else pull
+        return product
+
+    def of_intercept(self) -> Array:
+        """The intercept's own block, or for one-vs-all its diagonal, without any ridge."""
+        return self.objective.C * self.sum(_intercept_block, self.loss.coupled)[0].astype(
+            np.float64
+        )
 
     def only(self) -> Shard | None:
         """The one shard of curvature, if all examples are at hand."""
         shard = self.objective.shards.only()
         if shard is None:
             return None
-        return shard.revised(_curvature(shard, self.objective.loss, *self.model))
+        return shard.revised(_curvature(shard, self.objective.loss, self._curvature, *self.model))
 
 
 class StoredHessian(Hessian):
@@ -66,13 +104,15 @@ class StoredHessian(Hessian):
         objective.charge(0.5)
         norm = objective.profile.squared_norm
         beside_ridge = (objective.l2 + objective.l1 * norm**0.5) / (objective.C * norm)
+        if objective.profile.sparse and objective.profile.outlier_ratio > WILD_OUTLIER:
+            beside_ridge = 0  # sparse rows have no leverage to tell an outlier's curvature by
         self.shards: Shards = objective.shards.map(
             _curved_examples, objective.loss, *self.model, beside_ridge
         )
         examples, entries = self.shards.sum(_counts)
         self.examples = int(examples)
         self.pairs = int(entries) - objective.loss.coupled * self.examples
-        self.loss = CoupledQuadratic() if objective.loss.coupled else SeparateQuadratic()
+        self.product_passes = self.examples / objective.profile.examples
 
     def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
         return self.shards.sum(terms, *args)
@@ -80,23 +120,10 @@ class StoredHessian(Hessian):
     def only(self) -> Shard | None:
         return self.shards.only()
 
-    @property
-    def product_seconds(self) -> float:
-        objective = self.objective
-        vectors = 10 * objective.layout.size * objective.rates.entry + 70 * objective.rates.call
-        return objective.pass_seconds * self.examples / objective.profile.examples + vectors
 
-    def product(self, vector: Array, coarse: bool) -> Array:
-        objective, weights = self.objective, self.objective.layout.weights
-        objective.charge(self.examples / objective.profile.examples)
-        _, dW, db = self.shards.sum(loss_and_grad, self.loss, *objective.model(vector, coarse))
-        product = objective.layout.gradient(dW, db, vector.dtype)
-        product *= objective.C
-        product[:weights] += self.weight_ridge * vector[:weights]
-        if objective.layout.intercept:
-            pull = self.intercept_ridge * vector[weights:]
-            product[weights:] += pull - pull.mean() if objective.loss.coupled else pull
-        return product
+def keeps_tables(loss: Loss, scores: int) -> bool:
+    """Whether a fit with so many scores in all may hold n×K tables. A hinge needs its duals."""
+    return scores <= MOST_STORED_SCORES or not loss.smooth or loss.table == "duals"
 
 
 def slope_table(
@@ -104,7 +131,7 @@ def slope_table(
     loss: Loss,
     W: Array,
     b: Array | None,
-    finish: Callable[[Array, Targets], Array] = lambda slopes, targets: slopes,
+    finish: FromSlopes = lambda slopes, targets: slopes,
 ) -> Array:
     """Every example's slopes, unweighted and passed through `finish`."""
     table = shard.backend.table(len(shard), shard.head.classes(len(W)), W.dtype)
@@ -120,7 +147,7 @@ def slope_table(
 
 def class_curvature(targets: Targets, coupled: bool) -> Array:
     """The diagonal of each example's weighted Hessian, (n, K)."""
-    q = targets.table
+    q = targets.curvature
     if coupled:
         # Summing the rivals apart keeps 1 - p accurate where the true class has nearly all of p.
         h = q.copy(order="K")
@@ -141,29 +168,27 @@ def spread_evenly(chances: Array) -> Array:
     return np.flatnonzero(draws - np.floor(draws) < chances)
 
 
-def _curvature(shard: Shard, loss: Loss, W: Array, b: Array | None) -> Revision:
-    assert isinstance(loss, SmoothLoss)
-    table = slope_table(shard, loss, W, b, loss.curvature)
-    return Revision(replace(shard.targets, table=table, cost=None))
+def _curvature(shard: Shard, loss: Loss, of: FromSlopes, W: Array, b: Array | None) -> Revision:
+    table = slope_table(shard, loss, W, b, of)
+    return Revision(
+        replace(shard.targets, curvature=table, duals=None, soft_labels=None, cost=None)
+    )
 
 
 def _sum_in_pieces(
-    shard: Shard, loss: Loss, W: Array, b: Array | None, terms: Any, *args: Any
+    shard: Shard, loss: Loss, of: FromSlopes, W: Array, b: Array | None, terms: Any, *args: Any
 ) -> tuple[Any, ...]:
     most = PIECE_SCORES[shard.backend.name] // max(shard.head.classes(len(W)), len(W))
-    pieces = shard.pieces(most)
-    return add_up(terms(piece.revised(_curvature(piece, loss, W, b)), *args) for piece in pieces)
+    pieces = (piece.revised(_curvature(piece, loss, of, W, b)) for piece in shard.pieces(most))
+    return add_up(terms(piece, *args) for piece in pieces)
 
 
 def _curved_examples(
     shard: Shard, loss: Loss, W: Array, b: Array | None, beside_ridge: float
 ) -> Revision:
     """Drop examples whose curvature is slight beside both the average and the penalty's."""
-    targets = _curvature(shard, loss, W, b).targets
-    trace = sums_along(targets.table, 1)
-    if loss.coupled:
-        # Twice the mass outside the likeliest class is within a factor of two of the trace.
-        trace -= targets.table.max(axis=1)
+    targets = _curvature(shard, loss, loss.curvature, W, b).targets
+    trace = _rough_trace(targets, loss.coupled)
     if targets.weights is not None:
         trace *= targets.weights
     slight = SLIGHT * np.minimum(trace.mean(), beside_ridge)
@@ -171,18 +196,36 @@ def _curved_examples(
         trace *= targets.leverage
     curved = np.flatnonzero(trace > slight)
     kept = len(curved) / len(shard)
-    if kept > 0.8 or kept * shard.matrix.stored > MOST_COPIED_ENTRIES:
+    if kept > MOST_COPIED_SHARE or kept * shard.matrix.stored > MOST_COPIED_ENTRIES:
         return Revision(targets)
     targets = targets[curved]
-    table = shard.backend.table(len(curved), targets.table.shape[1], W.dtype)
-    table[...] = targets.table
-    return Revision(replace(targets, table=table), curved)
+    table = shard.backend.table(len(curved), targets.curvature.shape[1], W.dtype)
+    table[...] = targets.curvature
+    return Revision(replace(targets, curvature=table), curved)
 
 
-def _confusions(shard: Shard) -> tuple[Array]:
-    q, weights = shard.targets.table, shard.targets.weights
-    return ((q.T * ((1 if weights is None else weights) / sums_along(q, 1))) @ q,)
+def _rough_trace(targets: Targets, coupled: bool) -> Array:
+    """Of each row's Hessian. Twice the mass outside the likeliest class is within a factor of 2."""
+    q = targets.curvature
+    if not coupled:
+        return sums_along(q, 1)
+    flat, label = flat_positions(q, targets.y)
+    own, flat[label] = flat[label], 0
+    rivals, likeliest = sums_along(q, 1), q.max(axis=1)
+    flat[label] = own
+    return rivals - np.maximum(likeliest - own, 0)
+
+
+def _intercept_block(shard: Shard, coupled: bool) -> tuple[Array]:
+    diagonal = sums_along(class_curvature(shard.targets, coupled), 0)
+    if not coupled:
+        return (diagonal,)
+    q, weights = shard.targets.curvature, shard.targets.weights
+    block = (q.T * (-(1 if weights is None else weights) / sums_along(q, 1))) @ q
+    classes = np.arange(len(block), like=block)
+    block[classes, classes] = diagonal
+    return (block,)
 
 
 def _counts(shard: Shard) -> tuple[int, Array]:
-    return len(shard), np.count_nonzero(shard.targets.table)
+    return len(shard), np.count_nonzero(shard.targets.curvature)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpulin.losses import Array
-from gpulin.objective.objective import Objective
+from gpulin.objective.objective import LONGEST_STEP, Objective
 
 
 def shrink(values: Array, amount: Array | float) -> Array:
@@ -21,27 +21,25 @@ class RoundedL1(Objective):
     """
 
     centres: Array = None  # u₀
-    stiffness: Array = None  # σ
+    sigma: Array = None  # σ
     units: Array = None  # a weight that moves a typical row's score by 1
 
     def multipliers(self, theta: Array) -> Array:
         """The maximising u. It is short of ±l1 where the weight is being held at zero."""
-        offered = self.centres + self.stiffness * theta[: self.layout.weights]
+        offered = self.centres + self.sigma * theta[: self.layout.weights]
         return np.clip(offered, -self.l1, self.l1)
 
-    def evaluate(self, theta: Array, coarse: bool = False) -> tuple[Array, Array]:
-        losses, gradient = super().evaluate(theta, coarse)
-        gradient[: self.layout.weights] += self.multipliers(theta)
-        return losses, gradient
+    def penalty_gradient(self, theta: Array) -> Array:
+        return super().penalty_gradient(theta) + self.multipliers(theta)
 
     def penalty(self, theta: Array) -> Array:
         w, u = theta[: self.layout.weights], self.multipliers(theta)
         move = u - self.centres
-        return self.l2 / 2 * (w @ w) + u @ w - (move / self.stiffness) @ move / 2
+        return self.l2 / 2 * (w @ w) + u @ w - (move / self.sigma) @ move / 2
 
     def weight_ridge(self, theta: Array, gradient: Array) -> Array:
         count = self.layout.weights
         held = np.abs(self.multipliers(theta)) < self.l1
         # Without l2 some directions are flat. This bounds a step along one, and fades as g does.
-        caution = 0.3 * np.abs(gradient[:count]) / (np.abs(theta[:count]) + self.units)
-        return (self.l2 + np.where(held, self.stiffness, caution)).astype(self.dtype)
+        caution = np.abs(gradient[:count]) / (LONGEST_STEP * (np.abs(theta[:count]) + self.units))
+        return (self.l2 + np.where(held, self.sigma, caution)).astype(self.dtype)

@@ -13,6 +13,15 @@ from gpulin.losses import Array, Loss
 from gpulin.objective.profile import Profile
 from gpulin.shards import Revision, Shard, Shards
 
+TINY = 1e-250
+"""Added to a divisor that may be 0."""
+
+MOST_OUTLIER_NOISE = 1e6
+"""Roundings of F. A row that is further out than that is seldom left with any loss."""
+
+LONGEST_STEP = 3.3
+"""In units of score, along a direction that has no curvature."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -45,6 +54,11 @@ class Layout:
         K, d = self.outputs, self.features
         return flat.reshape(d, K).T if self.feature_major else flat.reshape(K, d)
 
+    def per_weight(self, per_feature: Array) -> Array:
+        """Flat, as the weights lie in θ."""
+        repeat = np.repeat if self.feature_major else np.tile
+        return repeat(per_feature, self.outputs)
+
     def join(self, W: Array, b: Array | None, dtype: Any = np.float64) -> Array:
         theta = np.empty_like(W, dtype, shape=(self.size,))
         weights, intercept = self.split(theta)
@@ -58,7 +72,7 @@ class Layout:
         W, b = self.split(theta)
         W = W.astype(dtype, copy=False)
         if b is not None and self.centre is not None:
-            b = b - W @ self.centre
+            b = b - W[:, self._centred] @ self.centre[self._centred]
         return W, None if b is None else b.astype(dtype, copy=False)
 
     def parameters(self, W: Array, b: Array | None) -> Array:
@@ -67,7 +81,15 @@ class Layout:
 
     def gradient(self, dW: Array, db: Array, dtype: Any = np.float64) -> Array:
         """The adjoint of `model`."""
-        return self.join(dW if self.centre is None else dW - db[:, None] * self.centre, db, dtype)
+        gradient = self.join(dW, db, dtype)
+        if self.centre is not None:
+            self.split(gradient)[0][:, self._centred] -= db[:, None] * self.centre[self._centred]
+        return gradient
+
+    @cached_property
+    def _centred(self) -> Array | slice:
+        """Of sparse X, few columns are."""
+        return np.flatnonzero(self.centre) if self.feature_major else slice(None)
 
 
 @dataclass
@@ -90,6 +112,9 @@ class Objective:
     l1: float = 0.0
     head: Head = PLAIN  # of any one shard
     short: np.dtype | None = None  # X's 16-bit type, where a W of that type makes a pass quicker
+    label_weights: Array = None  # with an intercept: each label's total weight,
+    label_means: Array = None  # and its mean row, about the centre
+    inert: Array = None  # without a penalty: for each weight, whether it has no effect on F
     meter: Meter = field(default_factory=Meter)
 
     @property
@@ -103,12 +128,19 @@ class Objective:
     @property
     def shift_invariant(self) -> bool:
         """Whether adding one row of weights to every class leaves the loss as it is."""
-        return self.loss.coupled and type(self.head) is Head
+        return self.loss.coupled and self.head.outputs_are_scores
 
     @property
     def row_curvature(self) -> float:
         """What a typical row adds to the Hessian, where its loss has unit curvature."""
-        return self.C * self.profile.weight / self.profile.examples * self.profile.squared_norm
+        return self.C * self.profile.mean_weight * self.profile.squared_norm
+
+    @cached_property
+    def value_noise(self) -> float:
+        """Relative changes of F below this may be rounding. Offsets and outliers cost digits."""
+        profile, n = self.profile, self.profile.examples
+        lost = profile.offset_ratio / n**0.5 + min(profile.outlier_ratio / n, MOST_OUTLIER_NOISE)
+        return 4 * float(np.finfo(self.dtype).eps) * (1 + lost)
 
     @cached_property
     def pass_seconds(self) -> float:
@@ -133,9 +165,28 @@ class Objective:
         value, dW, db = self.shards.sum(loss_and_grad, self.loss, *self.model(theta, coarse))
         gradient = self.layout.gradient(dW, db)
         gradient *= self.C
-        w = theta[: self.layout.weights]
-        gradient[: len(w)] += self.l2 * w
+        gradient[: self.layout.weights] += self.penalty_gradient(theta)
+        if self.inert is not None:
+            gradient[: self.layout.weights] *= ~self.inert
         return self.C * value, gradient
+
+    def penalty_gradient(self, theta: Array) -> Array:
+        """In the weights, and without the L1 term."""
+        return self.l2 * theta[: self.layout.weights]
+
+    def pull(self, theta: Array, gradient: Array) -> Array:
+        """The losses' part of a gradient."""
+        pull = gradient.copy()
+        pull[: self.layout.weights] -= self.penalty_gradient(theta)
+        return self.without_class_sum(pull)
+
+    def without_class_sum(self, pull: Array) -> Array:
+        """In place. A coupled loss's slopes sum to 0 over the classes, but for rounding."""
+        if self.shift_invariant:
+            for part in self.layout.split(pull):
+                if part is not None:
+                    part -= self.xp.full(len(part), 1 / len(part)) @ part
+        return pull
 
     def penalty(self, theta: Array) -> Array:
         w = theta[: self.layout.weights]
@@ -144,7 +195,7 @@ class Objective:
 
     def weight_ridge(self, theta: Array, gradient: Array) -> Array | float:
         """The curvature that the penalty gives each weight."""
-        return float(self.l2)
+        return float(self.l2) if self.inert is None else self.inert * self.row_curvature
 
     def model(self, theta: Array, coarse: bool = False) -> tuple[Array, Array | None]:
         W, b = self.layout.model(theta, self.dtype)
@@ -160,7 +211,10 @@ class Objective:
         """Remove, in place, what adds the same to every class's score.
 
         A coupled loss cannot see it and ‖W‖² is least without it, so steps that way are noise.
+        So are steps in inert weights.
         """
+        if self.inert is not None:
+            vector[: self.layout.weights] *= ~self.inert
         if self.shift_invariant:
             W, b = self.layout.split(vector)
             if not self.l1:

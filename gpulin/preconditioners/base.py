@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulin.backends.heads import LabelFeatureHead
 from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian, class_curvature, spread_evenly
 from gpulin.objective.objective import Objective
@@ -22,8 +21,31 @@ MOST_LEVERAGE = 1e3
 """A cap, so that a few wild rows do not use up a sample."""
 
 
+class Shape(NamedTuple):
+    """What is known of a problem before its examples are placed."""
+
+    outputs: int
+    classes: int
+    width: int  # features, and one more for an intercept
+    scores: int
+    coupled: bool
+    sparse: bool
+
+
+class Size(NamedTuple):
+    entries: int = 0  # of its matrices
+    row_entries: int = 0  # of each row of the sample that it is built from
+
+
 class Preconditioner:
     """One kind of approximation."""
+
+    needs_all_rows = False
+    """Whether it needs the examples in one resident shard."""
+
+    def size(self, shape: Shape) -> Size:
+        """The most that it holds, beside a few arrays like W."""
+        return Size()
 
     def seconds(self, hessian: Hessian) -> float:
         """The expected cost of `build`; infinite where this kind does not apply."""
@@ -75,12 +97,15 @@ class Sampling:
     def output_curvature(self, shard: Shard) -> Array:
         """The diagonal of each example's weighted Hessian in the matrix's outputs."""
         targets = shard.targets
-        if not isinstance(shard.head, LabelFeatureHead):
+        if shard.head.features is None:
             return class_curvature(targets, self.coupled)
-        q, features = targets.table, shard.head.features.astype(targets.table.dtype, copy=False)
+        q, features = (
+            targets.curvature,
+            shard.head.features.astype(targets.curvature.dtype, copy=False),
+        )
         second = q @ features**2
         h = np.maximum(second - (q @ features) ** 2 / q.sum(axis=1)[:, None], 1e-6 * second)
-        return class_curvature(replace(targets, table=h), coupled=False)
+        return class_curvature(replace(targets, curvature=h), coupled=False)
 
 
 def sample_size(hessian: Hessian, wanted: float) -> float:

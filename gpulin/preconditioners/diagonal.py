@@ -53,7 +53,7 @@ class Diagonal(Preconditioner):
 
 def _moments(shard: Shard, sampling: Sampling, outputs: int) -> tuple[Array, ...]:
     if not len(shard):
-        zeros = np.zeros_like(shard.targets.table, shape=(outputs, shard.matrix.shape[1]))
+        zeros = np.zeros_like(shard.targets.curvature, shape=(outputs, shard.matrix.shape[1]))
         return zeros[:, 0], zeros, zeros
     h = sampling.output_curvature(shard).reshape(-1, outputs)
     sums = shard.matrix.adjoint(h) if sampling.intercept else 0.0

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpulin.backends.heads import LabelFeatureHead
 from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian, class_curvature
 from gpulin.objective.objective import Objective
@@ -11,6 +10,8 @@ from gpulin.preconditioners.base import (
     Inverse,
     Preconditioner,
     Sampling,
+    Shape,
+    Size,
     batches,
     block_inverse,
     ridge_of,
@@ -31,6 +32,10 @@ def _wanted_rows(side: int) -> int:
 
 
 class Full(Preconditioner):
+    def size(self, shape: Shape) -> Size:
+        side = max(shape.outputs, shape.classes) * shape.width * shape.coupled
+        return Size(side**2, side)
+
     def seconds(self, hessian: Hessian) -> float:
         objective, rates = hessian.objective, hessian.objective.rates
         side = max(_side(objective), objective.layout.size)
@@ -54,7 +59,7 @@ class Full(Preconditioner):
         H = xp.negative(gram, out=gram).reshape(K, p, K, p)
         H[classes, :, classes, :] = 0
         H[classes, :, classes, :] = -H.sum(axis=2)
-        if isinstance(objective.head, LabelFeatureHead):
+        if objective.head.features is not None:
             features = objective.head.features.astype(np.float64)
             H = features.T @ (features.T @ H.reshape(K, -1)).reshape(-1, K, p)
         elif not objective.l1:
@@ -72,7 +77,7 @@ class Full(Preconditioner):
 
 def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> tuple[Array]:
     """Σ w (qqᵀ/Σq) ⊗ xxᵀ."""
-    table, weights = shard.targets.table, shard.targets.weights
+    table, weights = shard.targets.curvature, shard.targets.weights
     side = table.shape[1] * (shard.matrix.shape[1] + sampling.intercept)
     examples, boost = sampling.pick(shard, class_curvature(shard.targets, True).sum(axis=1))
     q = table[examples].astype(np.float64, order="C")

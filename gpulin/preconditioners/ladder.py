@@ -8,9 +8,9 @@ import math
 from typing import NamedTuple
 
 from gpulin.losses import Array
-from gpulin.objective.hessian import Hessian, StoredHessian
+from gpulin.objective.hessian import Hessian
 from gpulin.objective.objective import Objective
-from gpulin.preconditioners.base import Inverse, Preconditioner
+from gpulin.preconditioners.base import MOST_ENTRIES, Inverse, Preconditioner, Shape, Size
 from gpulin.preconditioners.diagonal import Diagonal
 from gpulin.preconditioners.full import Full
 from gpulin.preconditioners.low_rank import LowRank
@@ -20,11 +20,23 @@ from gpulin.preconditioners.pooled import Pooled
 DIAGONAL, POOLED, PER_CLASS = Diagonal(), Pooled(), PerClass()
 EXACT: tuple[Preconditioner, ...] = (Full(), LowRank())
 
+FIRST_DIFFICULTY = 20.0
+FIRST_SHARES = {DIAGONAL: 1.0, POOLED: 0.4, PER_CLASS: 0.15}
+"""The iterations that each rough kind needs, over the diagonal's: as measured on embeddings."""
+
 
 class Offer(NamedTuple):
     kind: Preconditioner
     seconds: float  # to build
     exact: bool
+
+
+def largest_sizes(shape: Shape) -> tuple[Size, Size]:
+    """Of the kinds that any shards allow, and of those that need all the rows at hand."""
+    sizes = {kind: kind.size(shape) for kind in (DIAGONAL, POOLED, PER_CLASS, *EXACT)}
+    fitting = [(size, kind) for kind, size in sizes.items() if size.entries <= MOST_ENTRIES]
+    anywhere = max(size for size, kind in fitting if not kind.needs_all_rows)
+    return anywhere, max(size for size, _ in fitting)
 
 
 def offers(hessian: Hessian) -> list[Offer]:
@@ -41,18 +53,21 @@ def offers(hessian: Hessian) -> list[Offer]:
 
 
 class Ladder:
-    def __init__(self) -> None:
+    """Belongs to one solver. It may start with what another has built and learnt."""
+
+    def __init__(self, earlier: "Ladder | None" = None) -> None:
         self.held: Offer | None = None
         self._inverse: Inverse | None = None
         self._objective: Objective | None = None
         self.built_at = 0.0
-        self.difficulty = 20.0
+        self.difficulty = FIRST_DIFFICULTY
         """Conjugate-gradient iterations that a system would take with the diagonal."""
-        self.shares = {DIAGONAL: 1.0, POOLED: 0.4, PER_CLASS: 0.15}
-        """Each rough kind's part of those: as on embeddings at first, less where so observed."""
-        self.impatience = 1.0
-        """Raised by a solver whose rough steps are not getting it there."""
+        self.shares = dict(FIRST_SHARES)
         self._measured: Preconditioner | None = None
+        if earlier:
+            vars(self).update(vars(earlier), shares=dict(earlier.shares))
+        self.impatience = 1.0
+        """How many times dearer rough kinds are taken to be, once they have let the solver down."""
 
     @property
     def exact(self) -> bool:
@@ -74,7 +89,7 @@ class Ladder:
         budget *= self._distrust(hessian)
         return next((offer for offer in reversed(better) if offer.seconds <= budget), cheapest)
 
-    def prepare_for_solve(self, hessian: StoredHessian) -> None:
+    def prepare_for_solve(self, hessian: Hessian) -> None:
         """Hold the kind that is expected to solve one linear system soonest."""
         objective, distrust = hessian.objective, self._distrust(hessian)
 

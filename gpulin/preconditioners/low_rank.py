@@ -6,7 +6,6 @@ with few examples, there are far fewer such pairs than weights.
 
 import numpy as np
 
-from gpulin.backends.heads import Head
 from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian
 from gpulin.preconditioners.base import (
@@ -14,6 +13,8 @@ from gpulin.preconditioners.base import (
     Inverse,
     Preconditioner,
     Sampling,
+    Shape,
+    Size,
     damped,
     ridge_of,
     stacked,
@@ -25,10 +26,16 @@ MOST_CONDITION = 1e12
 
 
 class LowRank(Preconditioner):
+    needs_all_rows = True
+
+    def size(self, shape: Shape) -> Size:
+        pairs = min(shape.outputs * shape.width, shape.scores)
+        return Size(min(pairs * max(pairs, shape.width), MOST_ENTRIES))
+
     def seconds(self, hessian: Hessian) -> float:
         objective, m, n = hessian.objective, hessian.pairs, hessian.examples
         rates, layout, profile = objective.rates, objective.layout, objective.profile
-        if type(objective.head) is not Head or objective.l1 or objective.shards.only() is None:
+        if not objective.head.outputs_are_scores or objective.l1 or objective.shards.only() is None:
             return np.inf
         if objective.row_curvature * profile.outlier_ratio**2 >= MOST_CONDITION * objective.l2:
             return np.inf
@@ -49,7 +56,10 @@ class LowRank(Preconditioner):
         objective, shard = hessian.objective, hessian.only()
         assert shard is not None
         xp, coupled, d = objective.xp, objective.loss.coupled, objective.layout.features
-        q, examples = objective.C * shard.targets.table.astype(np.float64), xp.arange(len(shard))
+        q, examples = (
+            objective.C * shard.targets.curvature.astype(np.float64),
+            xp.arange(len(shard)),
+        )
         if shard.targets.weights is not None:
             q *= shard.targets.weights[:, None]
         if coupled:

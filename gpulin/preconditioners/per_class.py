@@ -12,6 +12,8 @@ from gpulin.preconditioners.base import (
     Inverse,
     Preconditioner,
     Sampling,
+    Shape,
+    Size,
     batches,
     block_inverse,
     ridge_of,
@@ -27,6 +29,9 @@ def _wanted_rows(width: int) -> int:
 
 
 class PerClass(Preconditioner):
+    def size(self, shape: Shape) -> Size:
+        return Size(shape.outputs * shape.width**2, shape.width)
+
     def seconds(self, hessian: Hessian) -> float:
         objective = hessian.objective
         rates, profile, K = objective.rates, objective.profile, objective.layout.outputs
@@ -80,7 +85,7 @@ def _grams(shard: Shard, sampling: Sampling, centre: Array | None, outputs: int)
 def _scale_within_groups(rows: Array, shard: Shard, examples: Array, boost: Array) -> None:
     """A group's Hessian is the scatter of its candidates about their q-weighted mean."""
     targets = shard.targets[examples]
-    q, groups = targets.table, rows.reshape(len(examples), shard.head.span, -1)
+    q, groups = targets.curvature, rows.reshape(len(examples), shard.head.span, -1)
     groups -= (q / q.sum(axis=1)[:, None])[:, None, :] @ groups
     weights = boost if targets.weights is None else boost * targets.weights
     groups *= np.sqrt(q * weights[:, None])[:, :, None]

@@ -16,6 +16,8 @@ from gpulin.preconditioners.base import (
     Inverse,
     Preconditioner,
     Sampling,
+    Shape,
+    Size,
     sample_size,
 )
 from gpulin.shards import Shard
@@ -26,6 +28,10 @@ MOST_SCALE_RATIO = 1e6
 
 
 class Pooled(Preconditioner):
+    def size(self, shape: Shape) -> Size:
+        d = 0 if shape.sparse or shape.width > MOST_FULL_RANK + 1 else shape.width
+        return Size(d * d, d)
+
     def _rank_and_rows(self, hessian: Hessian) -> tuple[int, float]:
         d = hessian.objective.layout.features
         if d <= min(MOST_FULL_RANK, 1.5 * hessian.objective.profile.examples):
@@ -105,7 +111,7 @@ def _roots(shard: Shard | None, sampling: Sampling, outputs: int) -> tuple[Array
     """Each class's curvature, its weighted sum of rows, and Z with ZᵀZ ≈ the scatter within."""
     assert shard is not None
     if not len(shard):
-        zeros = np.zeros_like(shard.targets.table, shape=(outputs, shard.matrix.shape[1]))
+        zeros = np.zeros_like(shard.targets.curvature, shape=(outputs, shard.matrix.shape[1]))
         return zeros[:, 0], zeros, zeros[:0]
     h = sampling.output_curvature(shard)
     totals, sums, trace = sums_along(h, 0), shard.matrix.adjoint(h), sums_along(h, 1)

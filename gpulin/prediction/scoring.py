@@ -45,7 +45,7 @@ class Scorer:
 
     def best_classes(self, matrix: Matrix, first_row: int = 0) -> Array:
         if self.head is not PLAIN or self.cost is not None or len(self.W) == 1:
-            return self.answers(matrix, _best_class, first_row)
+            return self.answers(matrix, best_class, first_row)
         indices = matrix.predict(self.W, self.b)
         if indices.min() < 0:
             self._refuse(matrix, first_row)
@@ -73,7 +73,7 @@ class Scorer:
         raise ValueError(f"X is so large that its scores overflow {self.W.dtype}")
 
 
-def _best_class(scorer: Scorer, S: Array, rows: slice) -> Array:
+def best_class(scorer: Scorer, S: Array, rows: slice) -> Array:
     if S.shape[1] == 1 and scorer.cost is None:
         return (S[:, 0] > 0).astype(np.intp)
     return first_maximum(scorer.model.merits(S, scorer.cost))[1]

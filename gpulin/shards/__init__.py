@@ -1,5 +1,5 @@
 """Training data as a sum of parts, wherever those parts live."""
 
-from gpulin.shards.shard import LocalShards, Revision, Shard, Shards, add_up
+from gpulin.shards.shard import Revision, Shard, Shards, add_up
 
-__all__ = ["LocalShards", "Revision", "Shard", "Shards", "add_up"]
+__all__ = ["Revision", "Shard", "Shards", "add_up"]

@@ -47,6 +47,8 @@ class Budget:
     """Entries of a shard that a Newton step may copy."""
     row_scratch: int = 0
     """Bytes for each matrix row of a chunk, beside its scores."""
+    shuffles: bool = False
+    """Whether streamed pieces are drawn at random, and so copied even in main memory."""
     spent: int = 0
     """By other shards of the same fit."""
     share: float = 1.0
@@ -110,7 +112,7 @@ class _Sizes:
         self.backend, self.budget = backend, budget
 
     def targets(self, part: Part, itemsize: int = 8) -> int:
-        given = (part.targets.table is not None) + part.targets.cost_by_row
+        given = (part.targets.soft_labels is not None) + part.targets.cost_by_row
         scores = (self.budget.tables + given) * part.head.classes(self.budget.outputs)
         return len(part) * (EXAMPLE_BYTES + scores * itemsize)
 
@@ -133,7 +135,9 @@ class _Sizes:
 
     def streaming(self, part: Part) -> int:
         """The reader still holds one piece when the loader starts on another."""
-        return (AHEAD + 1) * self.held(part) + self.working(part)
+        copied = stored_in(part.X, part.rows) * entry_bytes(self.backend, part.X)
+        held = max(self.held(part), copied * self.budget.shuffles)
+        return (AHEAD + 1) * held + self.working(part)
 
 
 def plan(backend: Backend, parts: Sequence[Part], budget: Budget) -> Plan:

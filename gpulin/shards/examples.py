@@ -144,7 +144,7 @@ class LabelledRows:
 
     def scaled(self, multipliers: np.ndarray) -> "LabelledRows":
         """With each row's weight multiplied by its class's."""
-        y, weights, table = self.targets.y, self.targets.weights, self.targets.table
+        y, weights, table = self.targets.y, self.targets.weights, self.targets.soft_labels
         factors = multipliers[y] if table is None else table @ multipliers
         weights = factors if weights is None else weights * factors
         return replace(self, targets=replace(self.targets, weights=weights))
@@ -155,11 +155,11 @@ class LabelledRows:
 
     @property
     def soft(self) -> bool:
-        return self.targets.table is not None
+        return self.targets.soft_labels is not None
 
     @property
     def class_totals(self) -> np.ndarray:
-        y, weights, table = self.targets.y, self.targets.weights, self.targets.table
+        y, weights, table = self.targets.y, self.targets.weights, self.targets.soft_labels
         if table is None:
             return np.bincount(y, weights, len(self.classes)).astype(np.float64)
         return table.sum(axis=0) if weights is None else weights @ table

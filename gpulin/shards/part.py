@@ -88,10 +88,22 @@ class Part:
     def __len__(self) -> int:
         return len(self.targets.y)
 
-    def __getitem__(self, examples: slice) -> "Part":
-        span = self.head.span
-        rows = self.rows[examples.start * span : examples.stop * span]
+    def __getitem__(self, examples: slice | np.ndarray) -> "Part":
+        span, rows = self.head.span, self.rows
+        if isinstance(examples, slice):
+            rows = rows[examples.start * span : examples.stop * span]
+        else:
+            rows = self._rows_of(examples)
         return replace(self, rows=rows, targets=self.targets[examples])
+
+    def _rows_of(self, examples: np.ndarray) -> np.ndarray:
+        places = rows_of(examples, self.head.span)
+        return places + self.rows.start if isinstance(self.rows, range) else self.rows[places]
+
+    def with_weight(self) -> "Part":
+        """Without the examples of weight 0, whose entries might still sway a solver."""
+        weights = self.targets.weights
+        return self if weights is None or weights.all() else self[np.flatnonzero(weights)]
 
     def load(self, backend: Backend, spare_bytes: int = 0) -> Shard:
         targets = replace(self.targets.converted(backend.put), y=backend.put(self.targets.y))
@@ -106,8 +118,7 @@ class Part:
             unchanged = value is getattr(loaded.targets, name)
             fields[name] = getattr(self.targets, name) if unchanged else _fetched(get, value)
         if revision.examples is not None:
-            places = rows_of(get(revision.examples), self.head.span)
-            rows = places + rows.start if isinstance(rows, range) else rows[places]
+            rows = self._rows_of(get(revision.examples))
         return replace(self, rows=rows, targets=Targets(**fields))
 
 

@@ -9,10 +9,10 @@ from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head, LabelFeatureHead
 from gpulin.inputs.features import NotFinite
-from gpulin.shards import LocalShards, Shards
+from gpulin.shards import Shards
 from gpulin.shards.budget import Budget, plan
+from gpulin.shards.local import LocalShards
 from gpulin.shards.part import Part, Rows
-from gpulin.shards.streamed import StreamedShards
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,13 @@ def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: s
         targets = targets if cost is None else replace(targets, cost=cost)
         return replace(part, targets=targets, head=part.head if head is PLAIN else head)
 
-    planned = plan(backend, list(map(prepared, parts)), placement.budget)
-    resident, streamed, whole, size, spare = planned
-    local = LocalShards(backend, tuple(part.load(backend, spare) for part in resident))
-    shards: Shards = local if whole else StreamedShards(local, tuple(streamed))
+    # A worker whose rows all have weight 0 keeps one, so as to have sums to give.
+    parts = [kept for part in parts if len(kept := prepared(part).with_weight())] or [
+        prepared(parts[0][0:1])
+    ]
+    resident, streamed, whole, size, spare = plan(backend, parts, placement.budget)
+    loaded = tuple(part.load(backend, spare) for part in resident)
+    shards = LocalShards(backend, loaded, tuple(streamed), () if whole else tuple(parts))
     pieces = resident + streamed
     for part, shard in zip(pieces, shards.in_turn(), strict=True):
         require_finite(backend, shard.matrix, name, part.first_row, part.rows)

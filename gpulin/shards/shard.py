@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.losses import Array, Targets
+
+Join = Callable[[Any, Any], Any]
 
 
 class Revision(NamedTuple):
@@ -75,43 +78,30 @@ class Shards(Protocol):
     @property
     def backend(self) -> Backend: ...
 
-    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
-        """Add up `terms(shard, *args)`, term by term, in a fixed order."""
+    def sum(
+        self, terms: Callable[..., tuple[Any, ...]], *args: Any, join: Join = add
+    ) -> tuple[Any, ...]:
+        """Add up `terms(shard, *args)`, or `join` them otherwise, term by term in a fixed order."""
 
     def map(self, revise: Callable[..., Revision], *args: Any) -> "Shards":
         """Each shard, revised by `revise(shard, *args)`."""
 
-    def in_turn(self) -> Iterator[Shard]:
-        """Each shard on `backend`, one after another, for solvers that are serial."""
+    def shuffled(self, random: np.random.Generator) -> Iterator[Shard]:
+        """The examples on `backend`, dealt out anew into shards, for solvers that are serial."""
 
     def only(self) -> Shard | None:
         """The shard, if there is just one and it is at hand."""
 
 
-@dataclass(frozen=True)
-class LocalShards:
-    """Shards that are all in their backend's memory."""
-
-    backend: Backend
-    shards: tuple[Shard, ...]
-
-    def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
-        return add_up(terms(shard, *args) for shard in self.shards)
-
-    def map(self, revise: Callable[..., Revision], *args: Any) -> "LocalShards":
-        return replace(self, shards=tuple(s.revised(revise(s, *args)) for s in self.shards))
-
-    def in_turn(self) -> Iterator[Shard]:
-        return iter(self.shards)
-
-    def only(self) -> Shard | None:
-        return self.shards[0] if len(self.shards) == 1 else None
+def dealt(random: np.random.Generator, examples: int, hands: int) -> list[np.ndarray]:
+    """The examples in so many random parts of about one size, each ascending."""
+    return [np.sort(hand) for hand in np.array_split(random.permutation(examples), hands)]
 
 
-def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+def add_up(parts: Iterable[tuple[Any, ...]], join: Join = add) -> tuple[Any, ...]:
     """Sum tuples term by term, holding one at a time."""
     remaining = iter(parts)
     total = next(remaining)
     for part in remaining:
-        total = tuple(a + b for a, b in zip(total, part, strict=True))
+        total = tuple(join(a, b) for a, b in zip(total, part, strict=True))
     return total

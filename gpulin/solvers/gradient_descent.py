@@ -1,12 +1,15 @@
 """The textbook's gradient descent: a fixed step on F / (C Σw), with a proximal step for L1."""
 
-from gpulin.backends.heads import LabelFeatureHead
-from gpulin.losses import Array
+from collections.abc import Iterator
+
 from gpulin.objective.l1 import shrink
 from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.objective.profile import weighted_squares
-from gpulin.solvers.audit import Audit
-from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.iterate import Iterate
+from gpulin.solvers.review import Review
+
+REVIEW_GROWTH = 8
+"""Reviews wait for the device, so each comes after one more step in so many."""
 
 
 def safe_rate(objective: Objective) -> float:
@@ -14,24 +17,23 @@ def safe_rate(objective: Objective) -> float:
     xp, profile = objective.xp, objective.profile
     (squares,) = objective.shards.sum(weighted_squares, objective.dtype)
     reach = float(squares.sum()) / profile.weight + objective.layout.intercept
-    if isinstance(objective.head, LabelFeatureHead):
+    if objective.head.features is not None:
         reach *= float(xp.square(objective.head.features).sum(axis=1).max())
     return 1 / (2 * reach + objective.l2 / (objective.C * profile.weight) or 1)
 
 
 def gradient_descent(
-    objective: Objective, theta: Array, tol: float, progress: Progress, rate: float | None
-) -> Stop:
+    rate: float | None, start: Iterate, tol: float, last_step: int
+) -> Iterator[Iterate]:
+    objective, taken = start.objective, start.steps
     layout, shards, loss = objective.layout, objective.shards, objective.loss
     step = (rate or safe_rate(objective)) / objective.profile.weight
     decay, threshold = 1 - step * objective.l2 / objective.C, step * objective.l1 / objective.C
-    theta, audit = theta.copy(), Audit(tol, rate)
+    theta, review = start.theta.copy(), Review(tol, rate)
     W, b = layout.split(theta)
     while True:
-        if stop := audit.review(objective, theta.copy(), progress):
-            return stop
-        # Reviews wait for the device, so they come further and further apart.
-        steps = min(1 + progress.iterations // 8, progress.max_iter - progress.iterations)
+        yield review(objective, theta.copy(), taken)
+        steps = min(1 + taken // REVIEW_GROWTH, last_step - taken)
         for _ in range(steps):
             _, dW, db = shards.sum(loss_and_grad, loss, *objective.model(theta))
             if decay != 1:
@@ -41,5 +43,5 @@ def gradient_descent(
                 W[...] = shrink(W, threshold)
             if b is not None:
                 b -= step * db
-        progress.iterations += steps
+        taken += steps
         objective.charge(steps)

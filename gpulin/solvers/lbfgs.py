@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulin.losses import Array
 from gpulin.objective.hessian import Hessian
-from gpulin.objective.objective import Objective
+from gpulin.objective.objective import TINY, Objective
 from gpulin.preconditioners.base import Inverse
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.line_search import Move, Point, line_search
@@ -17,11 +17,18 @@ from gpulin.solvers.line_search import Move, Point, line_search
 OPENING_PASSES = 10
 """What the first preconditioner may cost: hardly any fit is shorter."""
 
-CHECK_SECONDS = 3e-3
-"""What better curvature may always cost, to confirm that a fit has converged."""
+FLATNESS = 0.9
+STEP_CALLS = 100  # array operations
+
+CALM = 0.99
+"""But for outliers, curvature changes little while F stays above this share of its value."""
+CALM_OUTLIERS = 100
+
+CHEAP_PASSES = 4  # a preconditioner that costs no more is rebuilt even so
+LEAST_REUSE = 5  # steps
+LEAST_CURVATURE = 1e-4  # of a pair, against the 1 that its model promised
 
 MOST_PAIRS = 20
-MOST_LINKED_CLASSES = 1024
 MOST_PAIR_ENTRIES = 1 << 24
 
 
@@ -48,11 +55,11 @@ class SecantPairs:
         slot = self.added % len(self.steps)
         step, change = move.point.theta - start.theta, move.point.gradient - start.gradient
         # A pair may be scaled freely; this keeps it within float32's range.
-        scale = (move.decrement * move.length + 1e-250) ** -0.5
+        scale = (move.decrement * move.length + TINY) ** -0.5
         self.steps[slot], self.changes[slot] = step * scale, change * scale
         self.added += 1
         products = self._dots(self.steps, self.changes[slot])
-        self.curvatures[slot] = curvature = np.maximum(products[slot], 1e-4)
+        self.curvatures[slot] = curvature = np.maximum(products[slot], LEAST_CURVATURE)
         self.triangle[slot] = self.triangle[:, slot] = 0
         used = len(products)
         self.triangle[:used, slot] = self.triangle[:used, :used] @ products / -curvature
@@ -85,50 +92,29 @@ class Lbfgs:
         self.steps = 0
         self.rebuild_at = 0
         self.built_value = np.inf
-        self.hidden: float | None = None
 
-    @property
-    def exact(self) -> bool:
-        return self.ladder.exact
-
-    def step(self, objective: Objective, point: Point, *, thorough: bool = False) -> Move:
-        """With `thorough`, the decrement comes from the best fresh curvature worth its cost."""
-        if thorough or self.steps >= self.rebuild_at:
-            self._rebuild(objective, point, thorough)
+    def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
+        if self.steps >= self.rebuild_at:
+            self._rebuild(objective, point)
         direction = -self.pairs.solve(point.gradient, self.ladder.apply)
-        move = line_search(objective, point, direction, 0.9)
+        move = line_search(objective, point, direction, FLATNESS)
         self.steps += 1
         if move.length:
             self.pairs.add(point, move)
-        if thorough:
-            unaided = float(point.gradient @ self.ladder.apply(point.gradient))
-            move = move._replace(decrement=max(move.decrement, unaided))
-        if self.hidden and not self.exact:
-            move = move._replace(decrement=move.decrement * self.hidden)
         return move
 
-    def _rebuild(self, objective: Objective, point: Point, thorough: bool) -> None:
+    def _rebuild(self, objective: Objective, point: Point) -> None:
         """Buy the best preconditioner that costs about what the passes so far have."""
-        ladder, each = self.ladder, objective.pass_seconds + 100 * objective.rates.call
+        ladder, each = self.ladder, objective.pass_seconds + STEP_CALLS * objective.rates.call
         hessian = Hessian(objective, point.theta, point.gradient, point.value)
-        budget = max(each * max(self.steps, OPENING_PASSES), CHECK_SECONDS * thorough)
-        offer = ladder.best_within(hessian, budget)
+        offer = ladder.best_within(hessian, each * max(self.steps, OPENING_PASSES))
         passes = offer.seconds / each
         same = ladder.held is not None and ladder.held.kind is offer.kind
-        # Curvature changes little while F does, unless it sits in outliers.
-        calm = point.value > 0.99 * self.built_value and objective.profile.outlier_ratio < 100
-        if not (same and calm and (thorough or passes > 4)):
+        calm = point.value > CALM * self.built_value
+        calm = calm and objective.profile.outlier_ratio < CALM_OUTLIERS
+        if not (same and calm and passes > CHEAP_PASSES):
             ladder.build(offer, hessian)
             self.built_value = point.value
-        if thorough and not offer.exact and self.hidden is None:
-            self.hidden = _hidden_factor(hessian)
         # Next when the steps have doubled, or sooner if a rebuild costs little beside them.
-        self.rebuild_at = self.steps + math.ceil(max(min(self.steps, 4 * passes), passes / 2, 5))
-
-
-def _hidden_factor(hessian: Hessian) -> float:
-    """How many times too small a decrement may be that treats each class on its own."""
-    objective = hessian.objective
-    if not (objective.shift_invariant and 2 < objective.layout.outputs <= MOST_LINKED_CLASSES):
-        return 1.0
-    return 1 + 0.05 / max(hessian.connectivity(), 1e-4)
+        reuse = max(min(self.steps, CHEAP_PASSES * passes), passes / 2, LEAST_REUSE)
+        self.rebuild_at = self.steps + math.ceil(reuse)

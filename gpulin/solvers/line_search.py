@@ -13,7 +13,11 @@ import numpy as np
 from gpulin.losses import Array
 from gpulin.objective.objective import Objective
 
-MOST_TRIALS = 30
+MOST_TRIALS = 50
+WALL = 1e-3  # of a step: what stops it sooner is no part of its model
+LEAST_GROWTH, MOST_GROWTH = 1.5, 10  # of the length, while the slope is still steep
+POWERS = (0.5, 10)  # that the slope's rise is taken to have
+FRACTIONS = (1e-3, 0.9)  # of a bracket, where the next trial may lie
 
 MOST_BLUR = 0.25
 """Of the fall that a step's slope promises, what rounding it may cost: half of its likely gain."""
@@ -24,8 +28,7 @@ class Point(NamedTuple):
     value: float
     penalty: float  # its part of the value
     gradient: Array  # of all but the L1 term
-    steepness: float  # the squared norm of the weights' gradient
-    imbalance: float  # the sum of magnitudes of the intercepts' gradient
+    gradient_norm: float  # of the weights' part
     coarse: bool = False  # whether steps from here are tried coarsely; it then proves nothing
 
 
@@ -64,11 +67,10 @@ def _point_and_dots(
     """The point, and `dots` of its gradient, in one wait."""
     losses, gradient = objective.evaluate(theta, coarse)
     pull = gradient[: objective.layout.weights]
-    imbalance = np.abs(gradient[len(pull) :]).sum()
-    losses, penalty, steepness, imbalance, *rest = objective.read(
-        losses, objective.penalty(theta), pull @ pull, imbalance, *dots(gradient)
+    losses, penalty, squares, *rest = objective.read(
+        losses, objective.penalty(theta), pull @ pull, *dots(gradient)
     )
-    return Point(theta, losses + penalty, penalty, gradient, steepness, imbalance, coarse), rest
+    return Point(theta, losses + penalty, penalty, gradient, squares**0.5, coarse), rest
 
 
 def _trial(
@@ -88,8 +90,8 @@ def _trial(
 def line_search(objective: Objective, start: Point, direction: Array, flatness: float) -> Move:
     """Find a lower point whose slope is within `flatness` of the start's. One wait a pass."""
     direction = direction.astype(np.float64, copy=False)
-    noise = 4 * np.finfo(objective.dtype).eps * abs(start.value)
-    best, length = Move(start, 0.0, 0.0), 1.0
+    noise = objective.value_noise * abs(start.value)
+    best, length, short = Move(start, 0.0, 0.0), 1.0, 0  # and the trials in a row that fell short
     low: _Trial | None = None
     high: _Trial | None = None
     for _ in range(MOST_TRIALS):
@@ -106,15 +108,23 @@ def line_search(objective: Objective, start: Point, direction: Array, flatness: 
         best = move if value < best.point.value - noise else best._replace(decrement=-first)
         trial = _Trial(length, value, slope)
         if slope < 0 and value <= low.value + noise:
-            low, reach = trial, low.slope / min(low.slope - slope, 1e-9 * low.slope)
+            low, reach = trial, low.slope / min(low.slope - slope, low.slope / MOST_GROWTH)
+            short += 1
             if high is None:
-                length *= min(max(reach, 1.5), 10)
+                length *= max(reach, LEAST_GROWTH)
                 continue
         else:
-            high = trial
-        if (high.length - low.length) * -low.slope < noise / 100:
+            high, short = trial, 0
+        # An outlier's loss is a wall. Stopping short would hide it from the next step's model.
+        wall = high.length < WALL and objective.dtype == np.float64
+        if wall and not short and value <= (start.value + best.point.value) / 2 + noise:
+            return move
+        if not wall and (high.length - low.length) * -low.slope < noise / 100:
             break
-        length = low.length + (high.length - low.length) * _fraction(low, high, noise)
+        fraction = _fraction(low, high, noise)
+        length = low.length + (high.length - low.length) * (
+            max(fraction, 0.5) if short > 1 else fraction
+        )
     return best
 
 
@@ -122,7 +132,13 @@ def _fraction(low: _Trial, high: _Trial, noise: float) -> float:
     """Where the slope crosses zero, if it rises from `low` to `high` as a power of the distance."""
     rise, width = high.slope - low.slope, high.length - low.length
     if not (math.isfinite(high.value) and 0 < high.slope < math.inf):
-        return 0.1
+        return 1 / MOST_GROWTH
     excess = high.value - low.value - low.slope * width
     power = rise * width / excess - 1 if excess > 10 * noise else 1.0
-    return min(max((-low.slope / rise) ** (1 / min(max(power, 0.5), 10)), 1e-3), 0.9)
+    if power < POWERS[0]:  # a corner, which lies where the two tangents meet
+        return _within(power / (1 + power), FRACTIONS)
+    return _within((-low.slope / rise) ** (1 / _within(power, POWERS)), FRACTIONS)
+
+
+def _within(value: float, ends: tuple[float, float]) -> float:
+    return min(max(value, ends[0]), ends[1])

@@ -7,29 +7,33 @@ one or two are enough.
 import numpy as np
 
 from gpulin.losses import Array
-from gpulin.objective.hessian import StoredHessian
+from gpulin.objective.hessian import Hessian, StoredHessian, keeps_tables
 from gpulin.objective.objective import Objective
 from gpulin.preconditioners.base import Inverse
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.line_search import Move, Point, line_search
 
 MOST_PRODUCTS = 250
+FORCING = 0.3
+FLATNESS = 0.5
+
+LEAST_RESIDUAL = 1e-3
+"""Of the first, squared. Past it, the quadratic model is less right than the solution of it."""
 
 MOST_TURN = 0.01
 """Of a direction's curvature, what its rounding may add: it then stays conjugate to within 10%."""
 
 
 def conjugate_gradients(
-    hessian: StoredHessian,
+    hessian: Hessian,
     inverse: Inverse,
     gradient: Array,
-    forcing: float,
-    residual_limit: float,
+    gradient_goal: float,
     coarse: bool,
 ) -> tuple[Array, int]:
-    """Minimise ½xᵀHx + gradient·x until the k-th gain is under forcing/k of the total (Nash, 1984).
+    """Minimise ½xᵀHx + gradient·x until the k-th gain is under FORCING/k of the total (Nash, 1984).
 
-    Goes on while the squared residual is over its limit. Returns x and the products taken. If
+    Goes on while the residual's norm is over the goal. Returns x and the products taken. If
     `coarse`, each direction is rounded to X's 16-bit type, for as long as that hardly turns it.
     """
     objective = hessian.objective
@@ -54,10 +58,8 @@ def conjugate_gradients(
             return step if total else aim, count
         step += length * direction
         total += gain
-        tapered = count > 1 and count * gain < forcing * total
-        accurate = tapered or left < 0.01 * forcing**2
-        # Past a thousandth, the quadratic model is less right than the solution of it.
-        if accurate and (plain <= residual_limit or left < 1e-3):
+        tapered = count > 1 and count * gain < FORCING * total
+        if left < LEAST_RESIDUAL or (tapered and plain**0.5 <= gradient_goal):
             break
         direction *= size / previous
         direction += eased
@@ -65,27 +67,15 @@ def conjugate_gradients(
 
 
 class Newton:
-    def __init__(self, ladder: Ladder) -> None:
+    def __init__(self, objective: Objective, ladder: Ladder) -> None:
         self.ladder = ladder
 
-    def step(
-        self,
-        objective: Objective,
-        point: Point,
-        *,
-        thorough: bool = False,
-        residual_limit: float = np.inf,
-    ) -> Move:
-        hessian = StoredHessian(objective, point.theta, point.gradient, point.value)
+    def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
+        kind = StoredHessian if keeps_tables(objective.loss, objective.profile.scores) else Hessian
+        hessian = kind(objective, point.theta, point.gradient, point.value)
         self.ladder.prepare_for_solve(hessian)
-        forcing = 0.05 if thorough else 0.3
-        coarse = objective.short is not None and not thorough
         step, products = conjugate_gradients(
-            hessian, self.ladder.apply, point.gradient, forcing, residual_limit, coarse
+            hessian, self.ladder.apply, point.gradient, gradient_goal, objective.short is not None
         )
         self.ladder.learn(products)
-        return line_search(objective, point, step, 0.5)
-
-    @property
-    def exact(self) -> bool:
-        return self.ladder.exact
+        return line_search(objective, point, step, FLATNESS)

@@ -1,41 +1,69 @@
 """Hinge losses, by the proximal-point method on their dual (Rockafellar, 1976).
 
-Each round smooths the hinge around the current duals, takes a few steps on that smooth problem,
-makes its slopes the new duals, and stiffens the smoothing. The duality gap certifies the stop. It
-has two parts: the slack, by which the duals are not yet subgradients of the hinge, and the residual
-‖gradient‖²/(2·l2) of the smooth problem. The residual is dear to remove, and is left until last.
+Each round smooths the loss around the current duals with a step σ, takes a few steps on that smooth
+problem, makes its slopes the new duals, and raises σ. The duality gap has three parts: the slack,
+by which the duals are not yet subgradients of the loss; the residual ‖gradient‖²/(2·l2) of the
+smooth problem, which is dear to remove and is left until last; and the intercept's imbalance.
 
 The constants gave the least work over five real data sets and the seeded problems of the tests;
 halving or doubling one seldom changed it by a third.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpulin.losses import Array, KinkedLoss
-from gpulin.objective.dual import DualBound, with_duals_at, with_scaled_duals, with_zero_duals
+from gpulin.losses import Array
+from gpulin.objective.certificate import REACH, lower_bound
+from gpulin.objective.dual import dual_sum, with_duals_at, with_scaled_duals, with_zero_duals
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
+from gpulin.solvers.intercept import balanced
+from gpulin.solvers.iterate import Iterate, Stalls, Stop
 from gpulin.solvers.lbfgs import Lbfgs
 from gpulin.solvers.line_search import Point, first_point, point_at
 from gpulin.solvers.newton import Newton
-from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.rescaling import rescaled_bound
+from gpulin.solvers.smooth import DISTRUST, residual
 
-FIRST_STIFFNESS = 0.6  # per unit of margin
+FIRST_SIGMA = 0.6  # per unit of margin
 FIRST_CONDITION = 300  # of one row's curvature to the penalty's
 FLOAT32_CONDITION = 3000  # past this, float32's rounding of scores swamps a separable fit's duals
 FEW_EXAMPLES = 300  # up to here Newton steps cost little more than a pass
+MOST_STALLS = {"float32": 2, "float64": 10}  # unsolved rounds
+SOLVED_PATIENCE = 3  # times as many
 
-# The fewest and most steps of a round, and the share of the slack that its decrement must be under.
-SOFT_ROUND = (3, 12, 0.05)
-STIFF_ROUND = (1, 30, 0.02)
+GROWTH_BY_STEPS = ((2, 3.0), (5, 2.0), (14, 1.3))
+"""σ's factor after a round of Newton's that took at most so many steps. A longer one leaves it."""
+QUICK_GROWTH, SLOW_GROWTH, RETREAT = 3.0, 1.3, 0.5
+ENOUGH_SLACK = 0.4  # of tol: below it σ stays, and the rest of the gap is closed
+
+LAGGING_RESIDUAL = 10  # slacks, at which L-BFGS gives way to Newton's method
+LAGGING_SIGMA = 3  # per unit of margin; before it, no residual counts as lagging
+
+SEPARABLE_SHARE = 0.1  # of the penalty: losses under it mean that the classes are split
+LEAST_STRETCH, MOST_STRETCH = 1 / 8, 0.1  # the first is a share of tol
+
+RESIDUALS = {"separable": 0.1, "exact": 1, "rough": 100}
+"""Slacks, that Newton's method may leave: rows that barely touch the margin pin W, so a small step
+proves little. With a rough preconditioner the residual is dearest."""
 
 
-@dataclass
+class Round(NamedTuple):
+    least_steps: int
+    most_steps: int
+    decrement: float  # as a share of the slack
+
+
+LBFGS_ROUND, NEWTON_ROUND = Round(3, 12, 0.05), Round(1, 30, 0.02)
+
+
+@dataclass(frozen=True)
 class _Bracket:
-    """What is known of F*, and how the last round ended."""
+    """What is known of F's minimum, and how the last round ended."""
 
     best: Array
     upper: float = np.inf
@@ -48,130 +76,164 @@ class _Bracket:
         return max(self.upper - self.lower, 0)
 
 
-def _solve_round(
-    method: Lbfgs | Newton,
+def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Iterate]:
+    objective, sigma, steps = start.objective, start.sigma, start.steps
+    loss, profile, unit = objective.loss, objective.profile, _unit_sigma(objective)
+    assert loss.proximal is not None
+    if not sigma:
+        objective = with_zero_duals(objective)
+        sigma = min(FIRST_SIGMA * unit, FIRST_CONDITION * objective.l2 / objective.row_curvature)
+    # While σ is small, L-BFGS needs the fewest passes. Once it is large, few rows have curvature,
+    # and Newton's products on them are cheap.
+    soft = profile.examples > FEW_EXAMPLES and not (start.separable or profile.sparse)
+    soft, ladder = soft and sigma <= unit, Ladder(start.ladder)
+    stepper = (Lbfgs if soft else Newton)(objective, ladder)
+    known, stalls = _Bracket(start.theta, start.value), Stalls(objective)
+    smoothed = replace(objective, loss=loss.proximal(sigma))
+    point = first_point(smoothed, start.theta)
+    while True:
+        point, taken, solved = _round(stepper, smoothed, point, known, tol, last_step - steps)
+        allowed = tol * known.upper
+        if known.slack < allowed and residual(objective, point) < allowed / 2:
+            point = balanced(smoothed, point._replace(coarse=False))
+        objective, steps = replace(with_duals_at(smoothed, point.theta), loss=loss), steps + taken
+        minorant = objective.pull(point.theta, point.gradient), dual_sum(objective, loss)
+        known = _tightened(known, objective, point, minorant, tol)
+        if stalls.count and known.slack < allowed < known.gap:
+            bound = rescaled_bound(smoothed, loss, point, minorant[0], (1 - tol) * known.upper)
+            known = replace(known, lower=max(known.lower, bound))
+        coarse = point.coarse and solved and known.gap > tol * known.upper
+        shown = known.gap if coarse or not point.coarse else np.inf
+        yield Iterate(
+            objective, known.best, known.upper, shown, steps, None, ladder, sigma, known.separable
+        )
+
+        if point.coarse:
+            known = replace(known, lower=0.0)  # it came from a noisy gradient, and is no proof
+        if soft:
+            easy = sigma < FIRST_SIGMA * unit and taken <= LBFGS_ROUND.least_steps
+            growth = QUICK_GROWTH if easy else SLOW_GROWTH
+            lagging = residual(objective, point) > LAGGING_RESIDUAL * known.slack
+            if not solved or (lagging and sigma > LAGGING_SIGMA * unit):
+                stepper, soft, growth = Newton(objective, ladder), False, 1.0
+        elif solved:
+            growth = next((factor for most, factor in GROWTH_BY_STEPS if taken <= most), 1.0)
+            ladder.impatience = max(ladder.impatience / 2, 1)
+        else:
+            growth, ladder.impatience = RETREAT, ladder.impatience * DISTRUST
+            stiff = sigma * objective.row_curvature > FLOAT32_CONDITION * objective.l2
+            noisy = (known.separable and stiff) or taken < NEWTON_ROUND.most_steps
+            if noisy and objective.dtype != np.float64:
+                return
+        closing = known.slack <= ENOUGH_SLACK * tol * known.upper
+        patience = MOST_STALLS[objective.dtype.name] * (SOLVED_PATIENCE if solved else 1)
+        if (closing or not solved) and stalls.after(np.inf, known.gap) >= patience:
+            return
+        sigma *= min(growth, 1) if closing else growth
+        smoothed = replace(objective, loss=loss.proximal(sigma))
+        settled = (
+            objective.without_shift(point.theta.copy()) if point.coarse > coarse else point.theta
+        )
+        point = point_at(smoothed, settled, coarse)
+
+
+def _round(
+    stepper: Lbfgs | Newton,
     objective: Objective,
     point: Point,
     known: _Bracket,
     tol: float,
-    progress: Progress,
+    steps_left: int,
 ) -> tuple[Point, int, bool]:
     """Minimise the smoothed F as closely as the slack warrants. Returns the steps taken too."""
-    steps, soft = 0, isinstance(method, Lbfgs)
-    # Rows that barely touch the margin pin W, so a small step alone proves little.
-    lenience = np.inf if soft else 0.2 if known.separable else 2 if method.exact else 200
-    finishing = known.slack < tol * known.upper
-    limit = objective.l2 * (tol * known.upper if finishing else lenience * known.slack)
-    least, most, share = SOFT_ROUND if soft else STIFF_ROUND
+    if isinstance(stepper, Lbfgs):
+        rule, most_residual = LBFGS_ROUND, np.inf
+    else:
+        kind = "separable" if known.separable else "exact" if stepper.ladder.exact else "rough"
+        rule, most_residual = NEWTON_ROUND, RESIDUALS[kind] * known.slack
+    if known.slack < tol * known.upper:
+        most_residual = tol * known.upper / 2
+    steps = 0
     while True:
-        if isinstance(method, Lbfgs):
-            move = method.step(objective, point)
-        else:
-            move = method.step(objective, point, residual_limit=limit / 2)
-        point, steps, progress.iterations = move.point, steps + 1, progress.iterations + 1
-        small = move.decrement <= share * min(known.slack, abs(point.value))
-        solved = small and point.steepness <= limit
-        if (solved and steps >= least) or steps == most or not move.length or progress.exhausted:
+        move = stepper.step(objective, point, gradient_goal=(objective.l2 * most_residual) ** 0.5)
+        point, steps = move.point, steps + 1
+        small = move.decrement <= rule.decrement * min(known.slack, abs(point.value))
+        at_floor = not move.length or move.decrement <= objective.value_noise * abs(point.value)
+        exact_enough = at_floor and objective.dtype == np.float64
+        solved = small and (exact_enough or residual(objective, point) <= most_residual)
+        out_of_steps = steps >= min(rule.most_steps, steps_left) or not move.length
+        if out_of_steps or (solved and steps >= rule.least_steps):
             return point, steps, solved
 
 
-class ProximalPoint:
-    """Keeps its last duals, as a start for the same examples at another C."""
-
-    def __init__(self, ladder: Ladder) -> None:
-        self.ladder = ladder
-        self.last: Objective | None = None
-        self.separable = False
-
-    def minimise(self, objective: Objective, theta: Array, tol: float, progress: Progress) -> Stop:
-        hinge, known, stalls = objective.loss, _Bracket(theta), 0
-        assert isinstance(hinge, KinkedLoss)
-        bound, natural = DualBound(objective, hinge), _natural_stiffness(objective)
-        objective, stiffness = self._start(objective, natural)
-        profile = objective.profile
-        soft = profile.examples > FEW_EXAMPLES and not (self.separable or profile.sparse)
-        # While the smoothing is soft, L-BFGS needs the fewest passes. Once it is stiff, few rows
-        # have curvature, and Newton's products on them are cheap.
-        method = Lbfgs(objective, self.ladder) if soft else Newton(self.ladder)
-        coarse: bool | None = None
-        while True:
-            objective = replace(objective, loss=hinge.proximal(stiffness))
-            point = (
-                first_point(objective, theta)
-                if coarse is None
-                else point_at(objective, theta, coarse)
-            )
-            point, steps, solved = _solve_round(method, objective, point, known, tol, progress)
-            theta, earlier_gap = point.theta, known.gap
-            self.last = objective = with_duals_at(objective, theta)
-            _tighten(known, objective, bound, point, tol)
-            self.separable = known.separable
-            progress.record(objective, known.best, known.upper, known.gap)
-            coarse = point.coarse and known.gap > tol * known.upper and solved
-            if point.coarse:
-                known.lower = 0.0  # it came from a noisy gradient, and is no proof
-                theta = theta if coarse else objective.without_shift(theta.copy())
-            elif known.gap <= tol * known.upper:
-                return Stop.TOLERANCE
-            if progress.exhausted:
-                return Stop.MAX_ITER
-
-            growth = 3.0 if steps <= 2 else 2.0 if steps <= 5 else 1.3 if steps < 15 else 1.0
-            if isinstance(method, Lbfgs):
-                growth = 3.0 if stiffness < FIRST_STIFFNESS * natural and steps <= 3 else 1.3
-                lagging = point.steepness > 20 * objective.l2 * known.slack
-                if not solved or (lagging and stiffness > 3 * natural):
-                    method, growth = Newton(self.ladder), 1.0
-            elif not solved:
-                stalls = stalls + 1 if known.gap > 0.95 * earlier_gap else 0
-                stiff = stiffness * objective.row_curvature > FLOAT32_CONDITION * objective.l2
-                noisy = (known.separable and stiff) or stalls >= 2 or steps < STIFF_ROUND[1]
-                if noisy and objective.dtype != np.float64:
-                    objective, stalls = objective.widened(), 0
-                if stalls >= 10:
-                    return Stop.PRECISION
-                self.ladder.impatience *= 4
-                growth = 0.5
-            else:
-                stalls, self.ladder.impatience = 0, max(self.ladder.impatience / 2, 1)
-            stiffness *= growth if known.slack > 0.4 * tol * known.upper else min(growth, 1)
-
-    def _start(self, objective: Objective, natural: float) -> tuple[Objective, float]:
-        """The objective with duals, and a stiffness at which the first round is easy."""
-        last, self.ladder.impatience = self.last, 1.0
-        if last is None:
-            easy = FIRST_CONDITION * objective.l2 / objective.row_curvature
-            return with_zero_duals(objective), min(FIRST_STIFFNESS * natural, easy)
-        # Once the classes are separated, W and C·β no longer change with C.
-        scale = min(last.C * objective.l2 / (objective.C * last.l2), 1) if self.separable else 1
-        resumed = replace(objective, shards=last.shards, dtype=last.dtype, short=last.short)
-        resumed = resumed.widened() if objective.dtype != last.dtype else resumed
-        return with_scaled_duals(resumed, scale), scale * min(last.loss.parameter, natural)
-
-
-def _natural_stiffness(objective: Objective) -> float:
+def _unit_sigma(objective: Objective) -> float:
     """One over the typical target margin, which is each term's loss at zero scores."""
-    if not objective.loss.coupled:
+    if objective.loss.cost_sets != "margins":
         return 1.0
     losses = float(loss_alone(objective, objective.loss, objective.xp.zeros(objective.layout.size)))
     return objective.C * objective.profile.weight / losses if losses else 1.0
 
 
-def _tighten(
-    known: _Bracket, objective: Objective, bound: DualBound, point: Point, tol: float
-) -> None:
-    """Update the bounds from a round's last point and the duals taken there."""
-    dual, minorant = bound(objective, point.theta, point.gradient)
-    theta, losses = point.theta, float(loss_alone(objective, bound.loss, point.theta))
-    value, profile = point.penalty + losses, objective.profile
-    known.separable = minorant < 0.1 * point.penalty
-    if known.separable and losses:
-        # Stretching θ a little clears every last violation, each of which costs C.
-        violations = losses * profile.examples / (objective.C * profile.weight)
-        stretch = 1 + min(max(tol / 8, 1.1 * violations), 0.1)
-        losses = float(loss_alone(objective, bound.loss, theta * stretch))
-        if (stretched := stretch**2 * point.penalty + losses) < value:
-            theta, value = theta * stretch, stretched
-    known.slack, known.lower = max(value - point.penalty - minorant, 0), max(known.lower, dual)
-    if value < known.upper:
-        known.best, known.upper = theta, value
+def _tightened(
+    known: _Bracket, objective: Objective, point: Point, minorant: tuple[Array, Array], tol: float
+) -> _Bracket:
+    """By a round's last point, and the minorant that the duals taken there give."""
+    theta, (pull, offset) = point.theta, minorant
+    lower = max(known.lower, lower_bound(objective, theta, pull, offset))
+    floor, losses = objective.read(
+        offset + pull @ theta, loss_alone(objective, objective.loss, theta)
+    )
+    value, separable = point.penalty + losses, floor < SEPARABLE_SHARE * point.penalty
+    if separable and losses:
+        theta, value = stretched(objective, theta, value, losses, tol)
+    best = (theta, value) if value < known.upper else (known.best, known.upper)
+    return _Bracket(*best, lower, max(value - point.penalty - floor, 0), separable)
+
+
+def stretched(
+    objective: Objective, theta: Array, value: float, losses: float, tol: float
+) -> tuple[Array, float]:
+    """Stretching θ a little clears every last violation, each of which costs C."""
+    violations = losses / (objective.C * objective.profile.mean_weight)
+    violations **= 0.5 if objective.loss.smooth else 1
+    longer = theta * (
+        1 + min(max(LEAST_STRETCH * tol, (1 + MOST_STRETCH) * violations), MOST_STRETCH)
+    )
+    other = float(objective.penalty(longer) + loss_alone(objective, objective.loss, longer))
+    return (longer, other) if other < value else (theta, value)
+
+
+def carried_over(last: Iterate, objective: Objective, theta: Array) -> Iterate:
+    """A start for the same examples at another C, with the last fit's preconditioner and duals."""
+    start, before = Iterate(objective, theta, ladder=last.ladder), last.objective
+    if not (last.sigma and objective.l2 and before.l2) or objective.loss.smooth:
+        return start
+    # Once the classes are separated, W and C·β no longer change with C.
+    scale = min(before.C * objective.l2 / (objective.C * before.l2), 1) if last.separable else 1
+    objective = replace(objective, shards=before.shards, dtype=before.dtype, short=before.short)
+    sigma = scale * min(last.sigma, _unit_sigma(objective))
+    objective = with_scaled_duals(objective, scale)
+    return replace(start, objective=objective, sigma=sigma, separable=last.separable)
+
+
+PENALTY_STEP, PENALTY_STEPS = 100, 6
+
+
+def shrinking_penalty(start: Iterate, tol: float, last_step: int) -> Iterator[Iterate]:
+    """A hinge without a penalty, a linear programme: lower a penalty until it no longer matters."""
+    objective, profile, latest = start.objective, start.objective.profile, start
+    l2 = profile.mean_weight * float(profile.spread.min()) ** 2
+    for _ in range(PENALTY_STEPS):
+        l2 /= PENALTY_STEP
+        penalised = carried_over(latest, replace(objective, l2=l2), latest.theta)
+        for latest in proximal_point(replace(penalised, steps=latest.steps), tol / 2, last_step):  # noqa: B020
+            theta, penalty = latest.theta, float(latest.objective.penalty(latest.theta))
+            gap = latest.gap + (REACH**2 - 1) * penalty
+            iterate = Iterate(objective, theta, latest.value - penalty, gap, latest.steps)
+            if latest.separable and not float(loss_alone(objective, objective.loss, 2 * theta)):
+                yield replace(iterate, theta=2 * theta, value=0.0, gap=0.0, stop=Stop.NO_MISTAKES)
+            yield iterate
+            if latest.gap <= tol / 2 * latest.value:
+                break
+        else:
+            return

@@ -1,106 +1,97 @@
-"""Minimise a smooth F, and decide when it is within `tol`.
+"""Descent on a smooth F, with the duality gap at each point's own slopes."""
 
-With a penalty l2, F - F* ≤ ‖gradient‖²/(2·l2). That bound is safe but can be a million times too
-large on raw features, so the usual stop is the Newton decrement, times a margin for what the
-curvature behind it cannot see. It must hold twice running, the second time on fresh curvature.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
-from gpulin.losses import Array, SmoothLoss
+from gpulin.losses import Array
+from gpulin.objective.certificate import lower_bound
 from gpulin.objective.objective import Objective
+from gpulin.preconditioners.ladder import Ladder
+from gpulin.solvers.intercept import balanced
+from gpulin.solvers.iterate import Iterate, Stalls, Stop
 from gpulin.solvers.line_search import Move, Point, first_point, point_at, refined
-from gpulin.solvers.progress import Progress, Stop
-
-EXACT_MARGIN = 3
-ROUGH_MARGIN = 15
-"""With these, seeded problems with outliers, rare classes and clusters all ended within `tol`."""
+from gpulin.solvers.rescaling import rescaled_bound
 
 SEPARATED = 1e-5
 """A loss this far below one example's weight leaves no example near a boundary."""
 
+MOST_STALLS = {"float32": 4, "float64": 10}
+"""A gradient does not fall at every step, but float32 has somewhere to turn."""
 
-class Method(Protocol):
-    @property
-    def exact(self) -> bool:
-        """Whether the last decrement came from the whole Hessian."""
+NEARING = 10  # tols: once a step promises less, the next also aims for a small enough gradient
+BALANCE = 0.7  # of tol: under this residual, the intercept's imbalance is worth a step of its own
 
-    def step(self, objective: Objective, point: Point, *, thorough: bool = False) -> Move: ...
-
-
-def minimise(
-    objective: Objective,
-    theta: Array,
-    tol: float,
-    progress: Progress,
-    new_method: Callable[[Objective], Method],
-) -> Stop:
-    method, point = new_method(objective), first_point(objective, theta)
-    values = [point.value]
-    progress.record(objective, theta, point.value, np.inf)
-    profile, thorough, stalls = objective.profile, False, 0
-    while not progress.exhausted:
-        move = method.step(objective, point, thorough=thorough)
-        progress.iterations += 1
-        values.append(value := move.point.value)
-        lately = values[-1 - max(2, len(values) // 6) :][0] - value
-        gap = gap_estimate(objective, point, move, method.exact, tol, lately)
-        point = move.point
-        bound = point.steepness / objective.l2 + 3 * point.imbalance if objective.l2 else np.inf
-        gap = min(gap, bound)
-        close = gap <= tol * value
-        progress.record(objective, point.theta, value, gap, final=close)
-        if point.coarse and (close or not move.length):
-            point, thorough = refined(objective, point), close
-            continue
-        if (close and thorough) or bound <= tol * value:
-            return Stop.TOLERANCE
-        if not objective.l2 and value <= SEPARATED * profile.weight / profile.examples:
-            return _separated(objective, point, progress)
-        thorough = close
-        noise = 4 * np.finfo(objective.dtype).eps * value
-        stalls = stalls + (1 if move.length else 3) if value > values[-2] - noise else 0
-        if stalls >= 3 and not close:
-            if objective.dtype != np.float64:
-                objective, stalls, progress.value = objective.widened(), 0, np.inf
-            elif stalls >= 9:
-                return Stop.PRECISION
-            method, point = new_method(objective), point_at(objective, point.theta)
-            values = [point.value]
-    return Stop.MAX_ITER
+DISTRUST, PATIENCE = 4, 60
+"""After a stall, or so many steps, how much more an exact preconditioner is worth."""
 
 
-def _separated(objective: Objective, point: Point, progress: Progress) -> Stop:
-    """Twice the weights take a squared hinge to exactly zero. A logistic loss never gets there."""
-    assert isinstance(objective.loss, SmoothLoss)
-    if objective.loss.curvature_jumps and not point_at(objective, 2 * point.theta).value:
-        progress.record(objective, 2 * point.theta, 0.0, 0.0, final=True)
-        return Stop.NO_MISTAKES
-    return Stop.SEPARABLE
+class Stepper(Protocol):
+    def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
+        """A gradient whose norm is under the goal would be small enough."""
 
 
-def gap_estimate(
-    objective: Objective, start: Point, move: Move, exact: bool, tol: float, lately: float = 0.0
-) -> float:
-    """An estimate, meant to err upwards, of F - F* where the move began.
+def descend(
+    new_stepper: Callable[[Objective, Ladder], Stepper], start: Iterate, tol: float, last_step: int
+) -> Iterator[Iterate]:
+    objective, ladder, steps = start.objective, Ladder(start.ladder), start.steps
+    stepper, point = new_stepper(objective, ladder), first_point(objective, start.theta)
+    stalls, move = Stalls(objective), Move(point, np.inf, 1.0)
+    while True:
+        allowed, gap = tol * point.value, duality_gap(objective, point, tol)
+        imbalanced = residual(objective, point) < BALANCE * allowed < BALANCE * gap
+        if point.coarse and (gap <= allowed or imbalanced or stalls.count or not move.length):
+            point = refined(objective, point)
+            gap = duality_gap(objective, point, tol)
+        if gap > allowed and imbalanced:
+            point = balanced(objective, point)
+            gap = duality_gap(objective, point, tol)
+        if gap > allowed and stalls.count:
+            pull, goal = objective.pull(point.theta, point.gradient), point.value - allowed
+            bound = rescaled_bound(objective, objective.loss, point, pull, goal)
+            gap = min(gap, max(point.value - bound, 0))
+        yield _if_separated(Iterate(objective, point.theta, point.value, gap, steps, ladder=ladder))
 
-    `lately` is the gain of the last few steps: with rough curvature, as much may still be to come.
+        overdue = (steps - start.steps + 1) % PATIENCE == 0
+        if stalls.after(point.value, gap, point.gradient_norm) or overdue:
+            ladder.impatience *= DISTRUST
+        if stalls.count >= MOST_STALLS[objective.dtype.name] // (1 if move.length else 3):
+            return
+        # While F still falls, a small gradient would be wasted.
+        goal = (objective.l2 * allowed) ** 0.5 if move.decrement < NEARING * allowed else np.inf
+        move = stepper.step(objective, point, gradient_goal=goal)
+        point, steps = move.point, steps + 1
+
+
+def minorant(objective: Objective, point: Point) -> tuple[Array, Array]:
+    """The pull and the offset of the losses' tangent at a point."""
+    pull = objective.pull(point.theta, point.gradient)
+    return pull, point.value - point.penalty - pull @ point.theta
+
+
+def residual(objective: Objective, point: Point) -> float:
+    """The part of an L2 penalty's gap that is due to the weights' gradient."""
+    l2 = objective.l2 * (not objective.l1)
+    return point.gradient_norm * point.gradient_norm / (2 * l2) if l2 else np.inf
+
+
+def duality_gap(objective: Objective, point: Point, tol: float) -> float:
+    """Of F at a point whose value and gradient leave out any L1 term but its penalty's.
+
+    Where the gradient alone shows that the gap is over `tol`, that part of it is returned.
     """
-    decrement = max(move.decrement, start.value - move.point.value)
-    outliers = objective.profile.outlier_ratio
-    # A row r times further out than the rest has r² times their curvature, which it soon loses.
-    # Until then it holds the decrement down, though never below about F·√tol/r.
-    margin = EXACT_MARGIN * (1 + outliers * tol**0.5)
-    if not exact:
-        margin += ROUGH_MARGIN + min(outliers / 10, 1e3) ** 2
-    assert isinstance(objective.loss, SmoothLoss)
-    if objective.loss.curvature_jumps and start.penalty:
-        # Rows that barely touch the margin pin W, and may all let go at the next step.
-        margin *= 1 + (start.penalty / max(start.value - start.penalty, 1e-12 * start.value))
-    estimate = max(margin * decrement, 0.0 if exact else lately)
-    if objective.l2:
-        return min(estimate, max(start.steepness / objective.l2, EXACT_MARGIN * decrement))
-    return estimate
+    if tol * point.value < (gap := residual(objective, point)) < np.inf:
+        return min(gap, point.value)
+    return max(point.value - lower_bound(objective, point.theta, *minorant(objective, point)), 0)
+
+
+def _if_separated(iterate: Iterate) -> Iterate:
+    """Twice the weights take a squared hinge to exactly zero. A logistic loss never gets there."""
+    objective, doubled = iterate.objective, 2 * iterate.theta
+    if objective.l2 or iterate.value > SEPARATED * objective.profile.mean_weight:
+        return iterate
+    if objective.loss.reaches_zero and not point_at(objective, doubled).value:
+        return replace(iterate, theta=doubled, value=0.0, gap=0.0, stop=Stop.NO_MISTAKES)
+    return replace(iterate, gap=np.inf, stop=Stop.SEPARABLE)

@@ -9,19 +9,26 @@ units, about the column's mean where that is far from zero. Default batches of a
 rows are taken about those means too.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from gpulin.losses import Array, KinkedLoss, SmoothLoss
+from gpulin.losses import Array
 from gpulin.objective.l1 import shrink
-from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.objective.objective import TINY, Objective, loss_and_grad
+from gpulin.objective.profile import column_peaks
+from gpulin.objective.values import mistakes
 from gpulin.shards import Shard
-from gpulin.solvers.audit import Audit
-from gpulin.solvers.progress import Progress, Stop
+from gpulin.solvers.iterate import Iterate, Stop
+from gpulin.solvers.review import Review
 
-MANY = 1000
+MANY = 1000  # examples
+BATCHES, BATCH_SIZES = 128, (8, 512)  # in a pass by default, within these sizes
+PATIENT_STEPS, PATIENCE = 2000, (5, 50)  # without a gain, in a number of passes within these
+MOSTLY_MEAN = 0.501  # of a column's mean square: such a column is non-zero in most rows
 BOLDNESS = 4.0
 """AdaGrad's step in score units. From 3 to 10 all did well on images, embeddings and raw tables."""
 
@@ -31,7 +38,7 @@ class Position:
     """All that another pass needs. Arrays have a row for each column of X, and one for b."""
 
     weights: Array  # (d + 1, K); the last row is the score at `offsets`
-    totals: Array | None  # of the weights over all steps, when averaging
+    totals: Array  # of the weights over all steps, when averaging; else None
     squares: Array  # (d + 1,) sums of squared gradients
     scales: Array  # (d + 1,)
     offsets: Array  # (d + 1,)
@@ -48,12 +55,51 @@ class Position:
         weights[:d], weights[d] = W.T, 0 if b is None else b
         return cls(weights, None, xp.zeros(d + 1), xp.zeros(d + 1), xp.zeros(d + 1), seed)
 
+    def spread_over(self, columns: np.ndarray, features: int) -> "Position":
+        """On the host, for an X of which these were the columns in use."""
+
+        def spread(array: np.ndarray) -> np.ndarray:
+            whole = np.zeros((features + 1, *array.shape[1:]))
+            whole[np.append(columns, features)] = array
+            return whole
+
+        return self.converted(spread)
+
     def converted(self, convert: Any) -> "Position":
         arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         return replace(self, **{k: convert(v) for k, v in arrays.items() if hasattr(v, "ndim")})
 
 
-class StochasticSolver:
+def stochastic(
+    rate: float | None,
+    batch_size: int | None,
+    average: bool | None,
+    start: Iterate,
+    tol: float,
+    last_step: int,
+) -> Iterator[Iterate]:
+    """An iterate a pass. By default a perceptron is averaged, unless its last weights separate."""
+    objective, perceptron = start.objective, not start.objective.loss.penalised
+    position = start.position.converted(lambda array: array.copy())
+    steps = _Steps(
+        objective, position, rate, batch_size, perceptron if average is None else average
+    )
+    batches = -(-objective.profile.examples // steps.batch_size)
+    review = Review(tol, rate, patience=np.clip(PATIENT_STEPS // batches, *PATIENCE))
+    for passes in count(start.steps + 1):
+        steps.one_pass()
+        iterate = review(objective, steps.theta(position.totals is not None), passes)
+        if average is None and perceptron and not mistakes(objective, last := steps.theta(False)):
+            iterate = Iterate(objective, last, 0.0, 0.0, passes, Stop.NO_MISTAKES)
+        yield replace(iterate, position=position.converted(lambda array: array.copy()))
+
+
+def _column_moments(shard: Shard, weight: float) -> tuple[Array, ...]:
+    column, matrix = shard.row_weights(np.float64) / weight / shard.head.span, shard.matrix
+    return tuple(matrix.adjoint(column, squared=squared)[0] for squared in (False, True))
+
+
+class _Steps:
     def __init__(
         self,
         objective: Objective,
@@ -64,7 +110,7 @@ class StochasticSolver:
     ) -> None:
         xp, profile, d = objective.xp, objective.profile, objective.layout.features
         self.objective, self.position, self.rate = objective, position, rate
-        self.batch_size = batch_size or min(max(profile.examples // 128, 8), 512)
+        self.batch_size = batch_size or int(np.clip(profile.examples // BATCHES, *BATCH_SIZES))
         position.weight_seen += profile.weight
         self.l2, self.l1 = (
             xp.concatenate([xp.full(d, penalty / objective.C / position.weight_seen), xp.zeros(1)])
@@ -77,42 +123,29 @@ class StochasticSolver:
         self.touched = xp.full(d + 1, position.steps)
         # In a batch, updates along the features' mean all add up and swamp the rest.
         recentred = not batch_size and profile.examples >= MANY
-        perceptron = not isinstance(objective.loss, SmoothLoss | KinkedLoss)
+        perceptron = not objective.loss.penalised
         self.reach = self._measure_columns() if not rate or (perceptron and recentred) else 1.0
         self.always = xp.concatenate([xp.flatnonzero(position.offsets), xp.full(1, d)])
 
     def _measure_columns(self) -> float:
         """Set the columns' scales and offsets, and return a row's typical length in those units."""
         objective, position = self.objective, self.position
-        sums = squares = peaks = objective.xp.zeros(objective.layout.features)
-        for shard in objective.shards.in_turn():
-            column = shard.row_weights(np.float64) / objective.profile.weight / shard.head.span
-            sums = sums + shard.matrix.adjoint(column)[0]
-            squares = squares + shard.matrix.adjoint(column, squared=True)[0]
-            peaks = np.maximum(peaks, shard.matrix.peaks())
+        sums, squares = objective.shards.sum(_column_moments, objective.profile.weight)
+        peaks = column_peaks(objective.shards)
         offsets, scales = position.offsets[:-1], position.scales[:-1]
         if objective.layout.intercept and not position.steps:
-            # Such a column is non-zero in most rows, so touching it at every step costs little.
-            offsets[...] = sums * (sums**2 > 0.501 * squares)
+            # Touching such columns at every step costs little.
+            offsets[...] = sums * (sums**2 > MOSTLY_MEAN * squares)
             position.weights[-1] += offsets @ position.weights[:-1]
         variances = np.maximum(squares - offsets * (2 * sums - offsets), 1e-12 * squares)
         scales[...] = np.maximum(scales, np.where(offsets != 0, 3 * variances**0.5, peaks))
         position.scales[-1] = 1
-        return float(1 + (variances / (scales**2 + 1e-250)).sum()) ** 0.5
-
-    def run(self, tol: float, progress: Progress) -> Stop:
-        steps_each = -(-self.objective.profile.examples // self.batch_size)
-        audit = Audit(tol, self.rate, patience=max(5, min(2000 // steps_each, 50)))
-        while True:
-            self.one_pass()
-            progress.iterations += 1
-            if stop := audit.review(self.objective, self.theta(), progress):
-                return stop
+        return float(1 + (variances / (scales**2 + TINY)).sum()) ** 0.5
 
     def one_pass(self) -> None:
         position = self.position
         random = np.random.default_rng([position.seed, position.epochs])
-        for shard in self.objective.shards.in_turn():
+        for shard in self.objective.shards.shuffled(random):
             order = shard.backend.put(random.permutation(len(shard)))
             for start in range(0, len(shard), self.batch_size):
                 self._step(shard[order[start : start + self.batch_size]])
@@ -120,16 +153,16 @@ class StochasticSolver:
         position.epochs += 1
         self.objective.charge(1)
 
-    def theta(self) -> Array:
+    def theta(self, averaged: bool) -> Array:
         position = self.position
-        weights = position.weights if position.totals is None else position.totals / position.steps
+        weights = position.totals / position.steps if averaged else position.weights
         return self.objective.layout.join(weights[:-1].T, weights[-1] - position.offsets @ weights)
 
     def _rates(self, rows: Array | slice) -> Array:
         if self.rate:
             return np.full_like(self.l2[rows], self.rate)
         spread = self.position.scales[rows] * np.sqrt(self.position.squares[rows])
-        return (spread > 0) * (BOLDNESS / self.reach) / (spread + 1e-250)
+        return (spread > 0) * (BOLDNESS / self.reach) / (spread + TINY)
 
     def _step(self, batch: Shard) -> None:
         objective, position = self.objective, self.position
@@ -184,7 +217,7 @@ class StochasticSolver:
         rates = self._rates(rows)
         weights, decay = position.weights[rows], self._decay(rows, rates)
         kept = decay**missed
-        series = np.where(decay < 1, (1 - kept) / np.maximum(1 - decay, 1e-250), missed)
+        series = np.where(decay < 1, (1 - kept) / np.maximum(1 - decay, TINY), missed)
         if position.totals is not None:
             position.totals[rows] += weights * (decay * series)[:, None]
         weights = weights * kept[:, None]

@@ -32,13 +32,13 @@ struct ProximalHinge {
     template <class Row, class T>
     static __device__ T evaluate(Row& row, const Example<T>& example) {
         const int y = example.label;
-        const T own_score = row.at(y), own = example.table[y], stiffness = example.parameter;
+        const T own_score = row.at(y), own = example.table[y], sigma = example.parameter;
         const auto violation = [&](int k, T s) {
             return k == y ? T(0) : (s - own_score) + example.margin(k);
         };
         // An explicit fma: every pass must round alike, or a class could flicker in and out.
         const auto rival = [&](int k, T s) {
-            return k == y ? -infinity<T>() : fma(stiffness, violation(k, s), example.table[k]);
+            return k == y ? -infinity<T>() : fma(sigma, violation(k, s), example.table[k]);
         };
 
         // Michelot's iteration. τ only rises, so the count only falls and the loop ends. A row that
@@ -70,7 +70,7 @@ struct ProximalHinge {
             distance += move * move;
             return slope;
         });
-        return team_sum(row.team, linear - distance / (2 * stiffness));
+        return team_sum(row.team, linear - distance / (2 * sigma));
     }
 };
 

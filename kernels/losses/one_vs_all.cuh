@@ -41,6 +41,16 @@ struct OvaSquaredHinge : OneVsAll<OvaSquaredHinge> {
     }
 };
 
+// max over a ≥ 0 of a(1 + u) - a²/4 - (a - a₀)²/(2σ), where a₀ = |table|.
+struct ProximalOvaSquaredHinge : OneVsAll<ProximalOvaSquaredHinge> {
+    template <class T>
+    static __device__ Term<T> of_deficit(T u, int k, const Example<T>& example) {
+        const T centre = fabs(example.table[k]), sigma = example.parameter;
+        const T a = larger(fma(sigma, u + 1, centre) * (1 / (1 + sigma / 2)), T(0));
+        return {a * (u + 1 - a / 4) - (a - centre) * (a - centre) * (T(0.5) / sigma), a};
+    }
+};
+
 struct OvaHinge : OneVsAll<OvaHinge> {
     template <class T>
     static __device__ Term<T> of_deficit(T u, int, const Example<T>&) {
@@ -52,9 +62,9 @@ struct OvaHinge : OneVsAll<OvaHinge> {
 struct ProximalOvaHinge : OneVsAll<ProximalOvaHinge> {
     template <class T>
     static __device__ Term<T> of_deficit(T u, int k, const Example<T>& example) {
-        const T centre = fabs(example.table[k]), stiffness = example.parameter;
-        const T a = smaller(larger(fma(stiffness, u + 1, centre), T(0)), T(1));
-        return {a * (u + 1) - (a - centre) * (a - centre) * (T(0.5) / stiffness), a};
+        const T centre = fabs(example.table[k]), sigma = example.parameter;
+        const T a = smaller(larger(fma(sigma, u + 1, centre), T(0)), T(1));
+        return {a * (u + 1) - (a - centre) * (a - centre) * (T(0.5) / sigma), a};
     }
 };
 

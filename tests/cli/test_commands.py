@@ -152,7 +152,7 @@ def test_ctrl_c_saves_the_best_model_so_far(run, monkeypatch):
     @contextmanager
     def feedback(*_):
         def watch(progress):
-            if progress.iterations == 3:
+            if len(progress.history) == 3:
                 raise KeyboardInterrupt
 
         yield watch

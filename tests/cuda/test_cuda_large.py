@@ -41,7 +41,9 @@ def test_the_last_block_of_a_one_read_pass(emulator):
     outputs = (plan.flush_every, DeviceArray(gradients), DeviceArray(values))
     card.last_only = True
     kernel = plan.launch(n)._replace(blocks=(n // 8,))
-    card.launch(kernel, X, n, *model, launch.packed(Targets(y, weights), 0.0), *outputs)
+    card.launch(
+        kernel, X, n, *model, launch.packed(problem.loss, Targets(y, weights), False), *outputs
+    )
     found = [values[-1, 0], gradients[-1, :-10].reshape(10, 784), gradients[-1, -10:]]
     assert problem.error(found) <= BOUNDS["float32"]
 
@@ -54,7 +56,7 @@ def test_the_last_row_of_scores(emulator, K):
     cost = problem.targets_on(emulator.backend).cost
     emulator.card.last_only = True
     emulator.limit(multiprocessors=2**31 - 1)  # so that each block takes one tile
-    targets = Targets(y, None, ending_in(problem.targets.table, n), cost)
+    targets = Targets(y, duals=ending_in(problem.targets.duals, n), cost=cost)
     found = emulator.backend.row_loss(problem.loss, S, targets, S)
     assert relative_error(emulator.get(found[-1:]), values) <= BOUNDS["float32"]
     assert relative_error(emulator.get(S[-1:]), slopes) <= BOUNDS["float32"]

@@ -17,6 +17,12 @@ def blobs(n=600, d=5, K=3, seed=0, sparse=False):
     return (scipy.sparse.csr_array(X * (np.abs(X) > 0.7)) if sparse else X), y
 
 
+def sorted_blobs():
+    """Overlapping classes away from zero, one after another."""
+    X, y = blobs(4000, d=8, K=8)
+    return X[np.argsort(y)] + 3, np.sort(y)
+
+
 def objective(trainer, X, y, weights=1.0):
     """F for softmax or the hinge with three or more classes, in float64."""
     W, y = trainer.coef_.astype(float), np.searchsorted(trainer.classes_, y)

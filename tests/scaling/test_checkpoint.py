@@ -8,9 +8,8 @@ import pytest
 
 import gpulin
 from gpulin import Trainer
-from gpulin.fitting import checkpoint
+from gpulin.fitting import checkpoint, fit
 from gpulin.saving.storage import read_arrays, write_arrays
-from gpulin.solvers.auto import AutoSolver
 from tests.scaling.support import after_iterate, assert_optimal, blobs
 
 X, y = blobs()
@@ -58,13 +57,13 @@ def test_a_fit_resumes_on_another_backend_and_in_other_pieces(
     device, monkeypatch, path, loss, error
 ):
     killed(Trainer(loss, 0.05, backend="numpy", checkpoint=path), error=error)
-    saved, resumed_from, solve = read_arrays(path)[0]["weights"][:, :-1], [], AutoSolver.solve
+    saved, resumed_from, solve = read_arrays(path)[0]["weights"][:, :-1], [], fit.solve
 
-    def noted(solver, objective, theta, *rest):
-        resumed_from.append(device.get(objective.layout.split(theta)[0]))
-        return solve(solver, objective, theta, *rest)
+    def noted(problem, start, *rest):
+        resumed_from.append(device.get(start.objective.layout.split(start.theta)[0]))
+        return solve(problem, start, *rest)
 
-    monkeypatch.setattr(AutoSolver, "solve", noted)
+    monkeypatch.setattr(fit, "solve", noted)
     options = {"backend": device.backend_name, "memory_limit": 200_000}
     resumed = Trainer(loss, 0.05, checkpoint=path, **options).fit(X, y)
     assert saved.any()

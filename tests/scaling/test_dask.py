@@ -9,7 +9,6 @@ import time
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 from gpulin import Trainer
 from gpulin.backends.heads import PLAIN
@@ -17,7 +16,7 @@ from gpulin.cluster import shards as cluster
 from gpulin.shards.budget import Budget
 from gpulin.shards.examples import LabelledRows
 from gpulin.shards.placing import Placement
-from tests.scaling.support import after_iterate, assert_optimal, blobs
+from tests.scaling.support import after_iterate, assert_optimal, blobs, sorted_blobs
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -100,35 +99,12 @@ def test_other_models_match_those_in_memory(client, case):
     assert there.report_.objective == pytest.approx(here.report_.objective, rel=1e-5)
 
 
-def test_serial_solvers_visit_the_blocks_in_order(client):
-    X, y = blobs()
-    options = {"backend": "numpy", "batch_size": 300}
-    there = Trainer("perceptron", **options).partial_fit(spread(X, 300), y, classes=range(3))
-    here = (
-        Trainer("perceptron", **options).partial_fit(X[:300], y[:300]).partial_fit(X[300:], y[300:])
-    )
-    np.testing.assert_allclose(there.coef_, here.coef_, atol=1e-12)
-
-
-@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_matrix], ids=["dense", "sparse"])
-def test_predictions_are_lazy_and_keep_the_model_they_were_asked_of(client, kind):
-    X, y = blobs()
-    X, y, weights = kind(X), np.array(["a", "b", "c"])[y], np.arange(600) % 5 / 4
-    trainer, blocks = Trainer(backend="numpy").fit(X, y), spread(X, columns=2)
-    calls = [("predict",), ("predict_top_k", 2), ("decision_function",), ("predict_proba",)]
-    calls += [("predict_log_proba",), ("margins", y)]
-    lazy, expected = ([getattr(trainer, m)(x, *rest) for m, *rest in calls] for x in (blocks, X))
-    assert trainer.score(blocks, da.from_array(y, 70), weights) == trainer.score(X, y, weights)
-    trainer.coef_ *= -1
-    for array, computed, answer in zip(
-        lazy, client.compute(lazy, sync=True), expected, strict=True
-    ):
-        assert isinstance(array, da.Array)
-        assert (array.shape, array.dtype) == (answer.shape, answer.dtype)
-        if answer.dtype.kind == "f":
-            np.testing.assert_allclose(computed, answer, atol=1e-12)
-        else:
-            np.testing.assert_array_equal(computed, answer)
+@pytest.mark.parametrize("options", [{"solver": "sgd"}, {"loss": "perceptron"}], ids=str)
+def test_rows_sorted_by_label_cost_a_serial_solver_nothing(client, options):
+    X, y = sorted_blobs()
+    options = options | {"max_iter": 3, "tol": 0, "backend": "numpy"}
+    there, here = Trainer(**options).fit(spread(X, 500), y), Trainer(**options).fit(X, y)
+    assert there.score(X, y) > here.score(X, y) - 0.02
 
 
 def traffic(dask_worker):
@@ -205,7 +181,7 @@ def test_shards_that_dask_moves_arrive_whole(device):
     rows = LabelledRows.checked(*blobs(1500), None, None)
     shards = rows.place(device.backend, Placement("auto", Budget(limit=150_000))).shards
     moved = pickle.loads(pickle.dumps(cluster.Holding(shards))).shards
-    assert next(moved.in_turn()).head is PLAIN
+    assert next(moved.shuffled(np.random.default_rng(0))).head is PLAIN
     assert getattr(moved.backend, "device", moved.backend) is getattr(
         device.backend, "device", device.backend
     )

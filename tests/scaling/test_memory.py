@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from gpulin import Candidates, Trainer
 from gpulin.fitting import fit, memory
-from gpulin.solvers import auto
+from gpulin.objective import hessian
 from tests.scaling.support import assert_optimal, blobs, mapped
 
 
@@ -61,13 +61,14 @@ def test_memory_limit_must_be_bytes(limit):
 def test_tables_are_budgeted_whenever_the_solver_keeps_them(monkeypatch, options, most_scores):
     agreed, solve = [], fit.solve
 
-    def compared(problem, C, *args):
+    def compared(problem, start, *args):
         budget = memory.budget_for(problem.options, problem.form, problem.examples.extent, 3)
-        agreed.append(bool(budget.tables) == auto.stores_scores(problem.objective(C)))
-        return solve(problem, C, *args)
+        kept = hessian.keeps_tables(start.objective.loss, start.objective.profile.scores)
+        agreed.append(bool(budget.tables) == kept)
+        return solve(problem, start, *args)
 
     monkeypatch.setattr(fit, "solve", compared)
-    monkeypatch.setattr(auto, "MOST_STORED_SCORES", most_scores)
+    monkeypatch.setattr(hessian, "MOST_STORED_SCORES", most_scores)
     Trainer(backend="numpy", **options).fit(*blobs(30))
     assert agreed == [True]
 

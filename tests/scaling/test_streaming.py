@@ -8,7 +8,8 @@ import pytest
 from gpulin import Candidates, Trainer
 from gpulin.backends.cuda.prefetch import AHEAD, prefetched
 from gpulin.shards.budget import cut
-from tests.scaling.support import assert_optimal, blobs, mapped
+from gpulin.solvers import stochastic
+from tests.scaling.support import assert_optimal, blobs, mapped, sorted_blobs
 
 LIMIT = 300_000
 """Bytes: less than half of what 1,500 rows of `blobs` need to stay resident."""
@@ -96,16 +97,27 @@ def test_fit_path(card, plans, limit, by_folds):
     np.testing.assert_allclose(path.coef_, whole.coef_, atol=2e-3)
 
 
-def test_partial_fit_reads_every_row_once(card, plans):
-    X, y = blobs(1500)
-    # From W = 0 every row is a mistake, and steps this short leave the slopes as they were.
-    options = {"learning_rate": 1e-9, "batch_size": 1500, "C": np.inf}
-    trainer = streamed(**options).set_params(memory_limit=LIMIT // 2).partial_fit(X, y)
+def test_partial_fit_reads_every_row_once(card, plans, monkeypatch):
+    (X, y), seen, step = blobs(1500), [], stochastic._Steps._step
+
+    def noted(steps, batch):
+        seen.extend(batch.backend.get(batch.matrix.dense(np.float64))[:, 0])
+        step(steps, batch)
+
+    monkeypatch.setattr(stochastic._Steps, "_step", noted)
+    streamed(batch_size=1500).set_params(memory_limit=LIMIT // 2).partial_fit(X, y)
     assert plans[0].streamed
-    parts = [part.rows for part in plans[0].resident + plans[0].streamed]
-    steps = sum((np.eye(3)[y[rows]] - 1 / 3).T @ X[rows] / len(rows) for rows in parts)
-    assert [row for rows in parts for row in rows] == list(range(1500))
-    np.testing.assert_allclose(trainer.coef_, 1e-9 * steps, rtol=1e-6)
+    np.testing.assert_array_equal(np.sort(seen), np.sort(X[:, 0]))
+
+
+@pytest.mark.parametrize("options", [{"solver": "sgd"}, {"loss": "perceptron"}], ids=str)
+def test_rows_sorted_by_label_cost_a_serial_solver_nothing(plans, tmp_path, options):
+    X, y = sorted_blobs()
+    trainer = Trainer(**options, max_iter=3, tol=0, backend="numpy")
+    in_memory = trainer.fit(X, y).score(X, y)
+    trainer.set_params(memory_limit=200_000).fit(mapped(X, tmp_path / "X"), y)
+    assert len(plans[-1].resident + plans[-1].streamed) > 2
+    assert trainer.score(X, y) > in_memory - 0.02
 
 
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpulin import Trainer
 from gpulin.backends import cuda, select
 from gpulin.fitting import feedback
-from gpulin.solvers.progress import Progress
+from gpulin.fitting.progress import Progress
 from tests.training.oracles import EVERY_LOSS, PERCEPTRONS, blobs
 
 ORDER_MATTERS = "a perceptron's result depends on the order of its rows, which repeating changes"

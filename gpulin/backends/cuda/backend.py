@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -75,8 +76,7 @@ class CudaBackend:
         (n, K), device = S.shape, self.device
         if not n:
             return self.xp.empty(0, S.dtype)
-        unweighted = Targets(targets.y, None, targets.table, targets.cost, targets.cost_by_row)
-        targets = launch.kernel_ready(device, unweighted, S.dtype)
+        targets = launch.kernel_ready(device, loss, replace(targets, weights=None), S.dtype)
         job = Job(Task.ROW_LOSS, n, 0, K, S.dtype, S.dtype, **loss_fields(loss, targets))
         if self.path_for(job, loss) == ON_THE_HOST:
             return host.row_loss(self, loss, S, targets, out)
@@ -84,7 +84,7 @@ class CudaBackend:
         if misaligned or not (S.flags.c_contiguous and out.flags.c_contiguous):
             S = slopes = S.copy(order="C")
         results = launch.Evaluated(slopes, self.xp.empty(n, S.dtype))
-        launch.score_rows(device, job, S, K, launch.packed(targets, loss.parameter), alone=results)
+        launch.score_rows(device, job, S, K, launch.packed(loss, targets), alone=results)
         if slopes is not out:
             out[...] = slopes
         return results.values

@@ -9,7 +9,7 @@ import numpy as np
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.cuda.plan.job import Job, Task
 from gpulin.backends.cuda.plan.products import chunk_rows
-from gpulin.backends.heads import Head, LabelFeatureHead
+from gpulin.backends.heads import Head
 from gpulin.backends.numpy import NUMPY
 from gpulin.losses import Array, Loss, Targets
 
@@ -57,9 +57,7 @@ class HostPasses:
 
     def _model(self, W: Array, b: Array | None, head: Head) -> tuple[Array, Array | None, Head]:
         get = self.backend.get
-        if isinstance(head, LabelFeatureHead):
-            head = LabelFeatureHead(get(head.features))
-        return get(W), None if b is None else get(b), head
+        return get(W), None if b is None else get(b), head.converted(get)
 
     def _pieces(self) -> Iterator[tuple[slice, Matrix]]:
         job, n = self.job, self.job.n // self.job.span

@@ -8,7 +8,7 @@ from gpulin.backends.cuda.device import Device
 from gpulin.backends.cuda.plan import products, rows, sums
 from gpulin.backends.cuda.plan.job import CHOICES, Job
 from gpulin.backends.cuda.plan.limits import Launch, ceil_div, power_of_two, round_up
-from gpulin.losses import Array, Targets
+from gpulin.losses import Array, Loss, Targets
 
 TARGETS = np.dtype(
     [(name, np.uint64) for name in ("labels", "weights", "table", "cost")]
@@ -66,27 +66,21 @@ def padded(device: Device, A: Array, rows: int, columns: int) -> Array:
     return whole
 
 
-def kernel_ready(device: Device, targets: Targets, dtype: np.dtype) -> Targets:
-    """The same targets, contiguous and of the types that kernels read. Usually no copy."""
-    contiguous = device.xp.ascontiguousarray
-    y = targets.y
+def kernel_ready(device: Device, loss: Loss, targets: Targets, dtype: np.dtype) -> Targets:
+    """What this loss reads, contiguous and of the types that kernels take. Usually no copy."""
+    contiguous, y = device.xp.ascontiguousarray, targets.y
+    read = {name: getattr(targets, name) for name in ("weights", "cost", loss.table) if name}
+    arrays = {name: contiguous(array, dtype) for name, array in read.items() if array is not None}
     y = contiguous(y, None if y.dtype == np.int32 else np.int64)
-    weights, table, cost = (
-        None if array is None else contiguous(array, dtype)
-        for array in (targets.weights, targets.table, targets.cost)
-    )
-    return Targets(y, weights, table, cost, targets.cost_by_row)
+    return Targets(y, **arrays, cost_by_row=targets.cost_by_row)
 
 
-def packed(targets: Targets | None, parameter: float, centring: bool = False) -> np.ndarray:
+def packed(loss: Loss, targets: Targets, centring: bool = False) -> np.ndarray:
     """The struct holds bare addresses: `targets` must outlive the launch call."""
-    if targets is None:
-        return np.zeros(1, TARGETS)
-    arrays = (targets.y, targets.weights, targets.table, targets.cost)
-    addresses = map(_address, arrays)
-    return np.array(
-        [(*addresses, targets.y.itemsize, targets.cost_by_row, centring, parameter)], TARGETS
-    )
+    table = getattr(targets, loss.table) if loss.table else None
+    addresses = map(_address, (targets.y, targets.weights, table, targets.cost))
+    scalars = (targets.y.itemsize, targets.cost_by_row, centring, loss.parameter)
+    return np.array([(*addresses, *scalars)], TARGETS)
 
 
 class Evaluated(NamedTuple):

@@ -31,7 +31,7 @@ def loss_fields(loss: Loss, targets: Targets) -> dict[str, Any]:
     return {
         "loss": type(loss).__name__,
         "one_rival": loss.one_rival,
-        "table": targets.table is not None,
+        "table": loss.table is not None,
         "costs": targets.cost is not None,
     }
 
@@ -73,7 +73,7 @@ class CudaMatrix:
         xp, dtype = self.device.xp, arithmetic_dtype(W.dtype)
         if not self.shape[0]:
             return xp.zeros((), np.float64), xp.zeros(W.shape, dtype), xp.zeros(len(W), dtype)
-        targets = launch.kernel_ready(self.device, targets, dtype)
+        targets = launch.kernel_ready(self.device, loss, targets, dtype)
         fields = loss_fields(loss, targets) | _head_fields(head, len(W))
         passes = self._passes(self.job(Task.GRADIENT, len(W), W.dtype, **fields), loss)
         return passes.loss_and_grad(loss, targets, W, self._bias(b, dtype), head, centring)

@@ -31,13 +31,13 @@ class Passes:
         self, loss: Loss, targets: Targets, W: Array, b: Array | None, head: Head, centring: bool
     ) -> tuple[Array, Array, Array]:
         if self.path.reads_once:
-            return self._read_once(launch.packed(targets, loss.parameter, centring), W, b)
+            return self._read_once(launch.packed(loss, targets, centring), W, b)
         device, job, scoring, adjoint = self.device, self.job, self._scoring(W), self._adjoint()
         value, db = device.xp.empty((), np.float64), device.xp.empty(job.K, job.dtype)
 
         def add(examples: slice) -> None:  # a function, so that its scratch goes before the next
             chunk, own = self._chunk(examples), targets[examples]
-            packed = launch.packed(own, loss.parameter, centring)
+            packed = launch.packed(loss, own, centring)
             if head is PLAIN:
                 rows = scoring.evaluate(chunk, b, packed, adjoint.written_parts)
                 slopes, bias_sums = rows.out, rows.bias_sums
@@ -57,7 +57,7 @@ class Passes:
         return value, adjoint.gradient(), db
 
     def predict(self, W: Array, b: Array | None) -> Array:
-        scoring, nothing = self._scoring(W), launch.packed(None, 0.0)
+        scoring, nothing = self._scoring(W), np.zeros(1, launch.TARGETS)
         chunks = map(self._chunk, self._examples(scoring.row_bytes(CHOICES)))
         choices = [scoring.evaluate(chunk, b, nothing, CHOICES).out for chunk in chunks]
         return choices[0] if len(choices) == 1 else self.device.xp.concatenate(choices)

@@ -6,6 +6,7 @@ for the life of the process.
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from gpulin.backends.cuda.plan.job import ON_THE_HOST, Job, Path, Task
 from gpulin.backends.cuda.plan.limits import Launch
 from gpulin.backends.cuda.plan.paths import paths
 from gpulin.backends.heads import GroupHead, Head
-from gpulin.losses import LOSSES, Loss, ProximalLoss
+from gpulin.losses import LOSSES, Loss
 
 MOST_ROWS = 333  # two tiles of the largest kernel, the second ragged
 MOST_SCORES = 1 << 17
@@ -115,8 +116,9 @@ def _trial(
 
 
 def _problem(job: Job, loss: Loss | None) -> reference.KnownPass:
-    if isinstance(loss, ProximalLoss):
-        loss = type(loss)(reference.STIFFNESS)  # a fit's own may be too stiff to compare
+    if loss and loss.parameter:
+        loss = copy(loss)
+        loss.parameter = reference.SIGMA  # a fit's own may be too large to compare
     head: Head | int | None = job.head_classes or None
     if job.span > 1 or (job.K == job.head_classes == 1):
         head = GroupHead(job.span)
@@ -128,7 +130,6 @@ def _problem(job: Job, loss: Loss | None) -> reference.KnownPass:
         job.stored,
         density=0.1 if job.index_bytes else 1.0,
         weights=job.weights,
-        table=job.table,
         costs=job.costs,
         head=head,
     )

@@ -11,6 +11,7 @@ from gpulin.losses import Array
 
 MOST_HELD = 1 << 22
 """Scores in a chunk, and non-zeros, which may have to be converted."""
+PEAK_ENTRIES = 1 << 16
 
 
 class SparseMatrix(ChunkedMatrix):
@@ -52,7 +53,9 @@ class SparseMatrix(ChunkedMatrix):
 
     def peaks(self) -> Array:
         peaks = np.zeros(self.shape[1])
-        np.maximum.at(peaks, self.X.indices, np.abs(self.X.data.astype(np.float64)))
+        for start in range(0, self.stored, PEAK_ENTRIES):
+            run = slice(start, start + PEAK_ENTRIES)
+            np.maximum.at(peaks, self.X.indices[run], np.abs(self.X.data[run], dtype=np.float64))
         return peaks
 
     def take(self, rows: Array | slice) -> "SparseMatrix":

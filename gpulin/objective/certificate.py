@@ -1,0 +1,92 @@
+"""Lower bounds on F, by weak duality.
+
+Slopes βᵢ that each loss takes anywhere give it a linear minorant aᵢ + βᵢ·s. With a = C Σ wᵢaᵢ and
+v = C Σ wᵢβᵢxᵢᵀ, every model has F ≥ a + v·W + penalty(W), provided that Σ wᵢβᵢ = 0 if there is an
+intercept. The least of the right side is the bound. Slopes may be scaled down, since no loss is
+negative, and mixed with a perceptron's, whose loss is below every other.
+"""
+
+import numpy as np
+
+from gpulin.losses import Array
+from gpulin.losses.base import sums_along
+from gpulin.objective.hessian import PIECE_SCORES
+from gpulin.objective.objective import TINY, Objective
+from gpulin.shards import Shard, add_up
+
+REACH = 2
+"""Without a penalty, the bound holds only for weights up to so many times the present ones."""
+
+
+def lower_bound(objective: Objective, theta: Array, pull: Array, offset: Array | float) -> float:
+    """`pull` is (v, C Σ wᵢβᵢ) laid out as θ is, and `offset` is a."""
+    layout, l1, l2 = objective.layout, objective.l1, objective.l2
+    v, excess = layout.split(pull)
+    if excess is not None:
+        share, change = _balancing(objective, excess)
+        v, offset = (v + change) / (1 + share), offset / (1 + share)
+    sizes = np.abs(v)
+    if not (l1 or l2):
+        # The unit lets a weight that is still near 0 grow until it moves a typical score by 1.
+        reach = REACH * np.abs(layout.split(theta)[0]) + 1 / objective.profile.spread
+        return _sound(*objective.read(offset - (sizes * reach).sum()))
+    if not l1:
+        offset, squares = objective.read(offset, (sizes * sizes).sum() / l2)
+        scale = min(offset / squares, 1) if squares > 0 < offset else 1
+        return _sound(scale * offset - scale**2 * squares / 2)
+    # Scaled until no entry is past l1, v costs nothing. With l2 it may be better left as it is.
+    beyond = np.maximum(sizes - l1, 0)
+    offset, largest, squares = objective.read(offset, sizes.max(), (beyond * beyond).sum())
+    return max(_sound(offset * l1 / max(largest, l1)), _sound(offset - squares / (2 * l2 + TINY)))
+
+
+def _sound(bound: float) -> float:
+    return bound if bound > 0 else 0.0  # for NaN too
+
+
+def score_error(objective: Objective, theta: Array) -> float:
+    """How far rounding may have moved a typical score, in the class where that is furthest."""
+    terms = objective.layout.split(theta)[0] * objective.profile.magnitudes
+    return float(np.finfo(objective.dtype).eps) * float((terms * terms).sum(axis=1).max()) ** 0.5
+
+
+def _balancing(objective: Objective, excess: Array) -> tuple[Array, Array]:
+    """A perceptron's slopes, spread evenly over each label's rows, that sum to -excess.
+
+    Returns the largest that any row gets, which all the slopes must make room for, and their v.
+    """
+    weights, means = objective.C * objective.label_weights + TINY, objective.label_means
+    surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
+    if objective.loss.coupled:
+        # The rows of each label in surplus give to every class in deficit.
+        given = np.outer(deficit / (deficit.sum() + TINY), surplus @ means)
+        return (surplus / weights).max(), given - surplus[:, None] * means
+    if len(excess) == 1:
+        own, own_means, others, other_means = weights[1:], means[1:], weights[:1], means[:1]
+    else:
+        own, own_means, others = weights, means, weights.sum() - weights + TINY
+        other_means = (weights @ means - weights[:, None] * means) / others[:, None]
+    change = deficit[:, None] * other_means - surplus[:, None] * own_means
+    return np.maximum(surplus / own, deficit / others).max(), change
+
+
+def label_moments(objective: Objective) -> tuple[Array, Array]:
+    """Each label's total weight, and its mean row about the centre."""
+    labels, centre = max(objective.layout.outputs, 2), objective.layout.centre
+    weights, sums = objective.shards.sum(_label_sums, labels, objective.dtype)
+    means = sums / (weights[:, None] + TINY)
+    return weights, means if centre is None else means - centre
+
+
+def _label_sums(shard: Shard, labels: int, dtype: np.dtype) -> tuple[Array, ...]:
+    def sums(piece: Shard) -> tuple[Array, Array]:
+        targets, members = piece.targets, piece.backend.table(len(piece), labels, dtype)
+        if targets.soft_labels is None:
+            members[piece.backend.xp.arange(len(piece)), targets.y] = 1
+        else:
+            members[...] = targets.soft_labels
+        if targets.weights is not None:
+            members *= targets.weights[:, None]
+        return sums_along(members.astype(np.float64), 0), piece.matrix.adjoint(members)
+
+    return add_up(map(sums, shard.pieces(PIECE_SCORES[shard.backend.name] // labels)))

@@ -1,0 +1,52 @@
+"""Runs methods one after another, and alone decides when to stop and when to turn to float64."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpulin.objective.certificate import score_error
+from gpulin.solvers.choice import Stage
+from gpulin.solvers.iterate import Iterate, Stop
+
+KINK_SHARE = 0.25
+"""Of `tol`, what rounding may add to the losses of rows that lie on a hinge's kink."""
+
+
+def minimise(
+    stages: Sequence[Stage], start: Iterate, tol: float, most_steps: int
+) -> Iterator[Iterate]:
+    """Every iterate. The last, and only that, has its `stop` set."""
+    latest, remaining = start, list(stages)
+    while remaining:
+        last_step = int(min(latest.steps + remaining[0].steps, most_steps))
+        for latest in remaining[0].method(replace(latest, stop=None), tol, last_step):  # noqa: B020
+            closed = tol > 0 and latest.gap <= tol * latest.value
+            if stop := latest.stop or _reason(latest, closed, tol, most_steps):
+                yield replace(latest, stop=stop)
+                return
+            yield latest
+            if closed or latest.steps >= last_step:
+                break
+        if latest.steps < last_step and latest.objective.dtype != np.float64:
+            latest = replace(latest, objective=latest.objective.widened(), value=np.inf, gap=np.inf)
+        else:
+            del remaining[0]
+    yield replace(latest, stop=Stop.PRECISION)
+
+
+def _reason(iterate: Iterate, closed: bool, tol: float, most_steps: int) -> Stop | None:
+    objective = iterate.objective
+    if closed and _rounding_is_slight(iterate, tol):
+        return Stop.TOLERANCE if objective.l1 or objective.l2 else Stop.NEARBY_TOLERANCE
+    return Stop.MAX_ITER if iterate.steps >= most_steps else None
+
+
+def _rounding_is_slight(iterate: Iterate, tol: float) -> bool:
+    """A gap proves nothing if the scores behind it are not those of the model."""
+    objective, error = iterate.objective, score_error(iterate.objective, iterate.theta)
+    if objective.dtype == np.float64 or not objective.loss.reaches_zero:
+        return error <= tol
+    on_kinks = min(objective.layout.size, objective.profile.scores) ** 0.5 * error
+    cost = objective.C * objective.profile.mean_weight * on_kinks
+    return error <= tol and cost <= KINK_SHARE * tol * iterate.value
