@@ -31,6 +31,7 @@ from gpulin.inputs.labels import (
     with_unseen_classes,
     without_missing,
 )
+from gpulin.losses import LOSSES, loss_named, names_of
 from gpulin.prediction.model import Model, check_label_features
 from gpulin.prediction.predictor import Predictor
 from gpulin.shards.choices import Choices
@@ -40,8 +41,10 @@ from gpulin.solvers.stochastic import Position
 
 
 def _has_probabilities(trainer: "Trainer") -> bool:
-    if (loss := getattr(trainer, "_loss", trainer.loss)) not in ("softmax", "ova_logistic"):
-        raise AttributeError(f"loss={loss!r} has no probabilities; softmax and ova_logistic do")
+    name = getattr(trainer, "_loss", trainer.loss)
+    if not (isinstance(name, str) and name in LOSSES and LOSSES[name].probabilities):
+        able = names_of(lambda loss: loss.probabilities)
+        raise AttributeError(f"loss={name!r} has no probabilities; use {able}")
     return True
 
 
@@ -306,7 +309,8 @@ class Trainer(ClassifierMixin, BaseEstimator):
         if hasattr(self, "_loss"):
             loss, cost = self._loss, self._cost
         else:  # the weights were assigned, and never fitted
-            loss, given = self.loss, self.cost if self.loss == "softmax" else None
+            loss = self.loss
+            given = self.cost if loss_named(loss).cost_sets == "decisions" else None
             cost = check_cost(cost_in_order(given, self.classes_), len(self.classes_))
         fitted = getattr(self, "_label_features", None)
         model = Model(loss, self.classes_, self.coef_, self.intercept_, cost, fitted)

@@ -1,4 +1,4 @@
-"""The commands and their options. This imports nothing but the standard library."""
+"""The commands and their options. Help needs nothing but the standard library."""
 
 import argparse
 from collections.abc import Sequence
@@ -7,11 +7,21 @@ from typing import Any, NoReturn
 
 from gpulin import __version__
 
-LOSSES = (
-    *("softmax", "hinge", "perceptron"),
-    *("ova_logistic", "ova_hinge", "ova_squared_hinge", "ova_perceptron"),
+LOSS = (
+    "softmax (the default), hinge, perceptron, ova_logistic, ova_hinge, ova_squared_hinge or "
+    "ova_perceptron"
 )
 DATA = "a CSV, TSV, Parquet, .npz or svmlight file"
+
+
+def _loss(name: str) -> str:
+    from gpulin.losses import LOSSES
+
+    if name not in LOSSES:
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {name!r} (choose from {', '.join(LOSSES)})"
+        )
+    return name
 
 
 class Parser(argparse.ArgumentParser):
@@ -54,7 +64,7 @@ def _train(parser: Parser) -> None:
     add("-v", "--verbose", action="store_const", const=1, help="print every iteration")
 
     add = parser.add_argument_group("the model").add_argument
-    add("--loss", choices=LOSSES, metavar="LOSS", help=f"{', '.join(LOSSES)} (default: softmax)")
+    add("--loss", type=_loss, metavar="LOSS", help=LOSS)
     add("-C", type=float, metavar="VALUE", help="the weight of the loss, or inf (default: 1)")
     add("--l1-ratio", type=float, metavar="RATIO", help="the L1 share of the penalty (default: 0)")
     add(

@@ -28,6 +28,11 @@ def negate_true_class(S: Array, y: Array) -> Array:
     return S
 
 
+def _room_below_one(slopes: Array) -> Array:
+    size = np.abs(slopes)
+    return size * (1 - size)
+
+
 class OneVsAll(Loss):
     coupled = False
 
@@ -39,10 +44,6 @@ class OneVsAll(Loss):
     def of_deficit(self, U: Array, targets: Targets) -> Array:
         """As `evaluate`, for u = -t·s."""
         raise NotImplementedError
-
-    def room(self, slopes: Array, targets: Targets) -> Array:
-        size = np.abs(slopes)
-        return size * (1 - size)
 
 
 class OvaLogistic(OneVsAll):
@@ -58,7 +59,7 @@ class OvaLogistic(OneVsAll):
         return values
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
-        return self.room(slopes, targets)
+        return _room_below_one(slopes)
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         size = np.abs(slopes)
@@ -129,6 +130,9 @@ class OvaHinge(OneVsAll):
 
     def dual_values(self, slopes: Array, targets: Targets) -> Array:
         return sums_along(np.abs(slopes), 1)
+
+    def room(self, slopes: Array, targets: Targets) -> Array:
+        return _room_below_one(slopes)
 
 
 class OvaPerceptron(OneVsAll):

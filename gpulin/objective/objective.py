@@ -89,7 +89,8 @@ class Layout:
     @cached_property
     def _centred(self) -> Array | slice:
         """Of sparse X, few columns are."""
-        return np.flatnonzero(self.centre) if self.feature_major else slice(None)
+        centre: Array = self.centre
+        return np.flatnonzero(centre) if self.feature_major else slice(None)
 
 
 @dataclass

@@ -16,6 +16,9 @@ PIECE_ENTRIES = {"numpy": 1 << 17, "cuda": 1 << 24}
 FAR_OFFSET = 3
 """Spreads from zero, past which a sparse column is centred. Nearer ones would cost time in vain."""
 
+LEAST_SPREAD = 1e-100
+"""A narrower column counts as constant: its squares would vanish."""
+
 WILD_SCALE = 30
 """Of a sparse column's root mean square to its typical entry: past it, outliers set the first."""
 
@@ -59,6 +62,7 @@ def profile_of(
         return shards, _sparse_profile(shards, sizes)
 
     centre, spread = (shards.backend.get(total) / rows for total in shards.sum(_centre_and_spread))
+    spread = spread * (spread > LEAST_SPREAD)
     varying = spread[spread > 0] if spread.any() else np.ones(1)
     offset_ratio = float(np.max(np.abs(centre)[spread > 0] / spread[spread > 0], initial=0))
     # A column that looks constant may be a rare feature, whose rows must not be sampled away.
@@ -91,6 +95,7 @@ def _sparse_profile(shards: Shards, sizes: Profile) -> Profile:
     typical = np.where(far, distance, np.maximum(distance, np.abs(centre)))
     spread = np.sqrt(squares)
     spread = np.where(far | ((spread > WILD_SCALE * typical) & (typical > 0)), typical, spread)
+    spread = spread * (spread > LEAST_SPREAD)
     varying = spread[spread > 0] if spread.any() else np.ones(1)
     norm, seen = float(varying @ varying), typical > 0
     centre = centre * far

@@ -8,7 +8,7 @@ import numpy as np
 from gpulin.arrays import arithmetic_dtype, on_host
 from gpulin.inputs.features import check_features
 from gpulin.inputs.labels import numbers
-from gpulin.losses import Array
+from gpulin.losses import Array, loss_named
 from gpulin.losses.base import flat_positions
 from gpulin.losses.hinge import first_maximum
 from gpulin.losses.softmax import log_softmax, softmax
@@ -35,7 +35,7 @@ class Model:
         return log_softmax(self._logits(S))
 
     def _logits(self, S: Array) -> Array:
-        if self.loss == "ova_logistic" and S.shape[1] > 1:
+        if not loss_named(self.loss).coupled and S.shape[1] > 1:
             return np.minimum(S, 0) - np.log1p(np.exp(-np.abs(S)))
         return each_class(S)
 

@@ -131,7 +131,8 @@ def _decoded(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> Sections:
 
 def _rule_of(options: dict[str, Any], classes: np.ndarray) -> dict[str, Any]:
     """A model without its own loss and cost predicts by its options'."""
-    cost = check_cost(options.get("cost"), len(classes)) if options["loss"] == "softmax" else None
+    decides = loss_named(options["loss"]).cost_sets == "decisions"
+    cost = check_cost(options.get("cost"), len(classes)) if decides else None
     return {"loss": options["loss"], "cost": None if cost is None else cost.copy()}
 
 

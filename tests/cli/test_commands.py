@@ -46,7 +46,7 @@ def run(capsys):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_gives_the_librarys_model(loss, run):
-    assert loss in arguments.LOSSES
+    assert loss in arguments.LOSS
     output = run(f"train iris.csv --loss {loss} -C 3 --cv 2 --test iris.csv -o model").out
     expected = Trainer(loss, 3).fit(X, y)
     np.testing.assert_array_equal(gpulin.load("model").coef_, expected.coef_)

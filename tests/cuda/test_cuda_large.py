@@ -41,9 +41,7 @@ def test_the_last_block_of_a_one_read_pass(emulator):
     outputs = (plan.flush_every, DeviceArray(gradients), DeviceArray(values))
     card.last_only = True
     kernel = plan.launch(n)._replace(blocks=(n // 8,))
-    card.launch(
-        kernel, X, n, *model, launch.packed(problem.loss, Targets(y, weights), False), *outputs
-    )
+    card.launch(kernel, X, n, *model, launch.packed(problem.loss, Targets(y, weights)), *outputs)
     found = [values[-1, 0], gradients[-1, :-10].reshape(10, 784), gradients[-1, -10:]]
     assert problem.error(found) <= BOUNDS["float32"]
 

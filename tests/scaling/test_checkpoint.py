@@ -1,7 +1,9 @@
 """A fit that is stopped goes on from its file, and no other fit is misled by that file."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +71,30 @@ def test_a_fit_resumes_on_another_backend_and_in_other_pieces(
     assert saved.any()
     np.testing.assert_allclose(resumed_from[0], saved, rtol=1e-12)
     assert_optimal(resumed, X, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    {"softmax": {}, "hinge": {"loss": "hinge"}, "sgd": {"solver": "sgd"}}.items(),
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_checkpoint_of_the_first_release_resumes(path, name, options):
+    shutil.copy(Path(__file__).parent / "checkpoints" / f"{name}-0.1.0.checkpoint", path)
+    afresh = Trainer(backend="numpy", **options).fit(X, y).report_
+    resumed = Trainer(backend="numpy", checkpoint=path, **options).fit(X, y).report_
+    assert resumed.history[0].objective < 0.95 * afresh.history[0].objective
+    assert resumed.objective == pytest.approx(afresh.objective, rel=1e-2)
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(monkeypatch, tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
+    after_iterate(monkeypatch, 2, lambda: shutil.rmtree(folder))
+    with pytest.warns(UserWarning, match="checkpoint") as caught:
+        model = Trainer(backend="numpy", checkpoint=folder / "fit").fit(X, y)
+    assert len(caught) == 1
+    monkeypatch.undo()
+    assert_optimal(model, X, y)
 
 
 def test_a_hinge_resumes_with_its_duals(path):

@@ -39,6 +39,7 @@ def test_a_solver_that_cannot_fit_is_refused_before_any_work(device, plans):
     assert not getattr(getattr(device, "card", None), "launches", None)
 
 
+@pytest.mark.filterwarnings("ignore:2,000 classes")
 def test_no_limit_is_needed_to_be_refused(device):
     X = scipy.sparse.csr_array((2000, 2**30))
     with pytest.raises(MemoryError, match=r"15.63 TiB for the weights.* is free"):

@@ -132,6 +132,8 @@ def awkward(seed):
         f"{weighing} weights": weighing,
     }
     kinds += [trait for trait, present in traits.items() if present]
-    return Awkward(
-        X, y, weights, options, stored, str(random.choice(["C", "F", "csr", "csr"])), kinds
-    )
+    layout = str(random.choice(["C", "F", "csr", "csr"]))
+    if not business and random.random() < 0.15:
+        stored = np.float16 if np.abs(X).max() < 6e4 and layout != "csr" else np.int64
+        X = X.astype(stored).astype(np.float64)
+    return Awkward(X, y, weights, options, stored, layout, kinds)
