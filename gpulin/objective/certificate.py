@@ -12,7 +12,10 @@ from gpulin.losses import Array
 from gpulin.losses.base import sums_along
 from gpulin.objective.hessian import PIECE_SCORES
 from gpulin.objective.objective import TINY, Objective
+from gpulin.objective.values import loss_alone
 from gpulin.shards import Shard, add_up
+
+ERROR_SPREAD = 4  # of the largest rounding error in a score to the typical one
 
 REACH = 2
 """Without a penalty, the bound holds only for weights up to so many times the present ones."""
@@ -48,6 +51,12 @@ def score_error(objective: Objective, theta: Array) -> float:
     """How far rounding may have moved a typical score, in the class where that is furthest."""
     terms = objective.layout.split(theta)[0] * objective.profile.magnitudes
     return float(np.finfo(objective.dtype).eps) * float((terms * terms).sum(axis=1).max()) ** 0.5
+
+
+def loss_if_rounded(objective: Objective, theta: Array) -> float:
+    """C Σ w·loss, if rounding were to pull back every row that has just reached its margin."""
+    shrunk = theta * (1 - ERROR_SPREAD * score_error(objective, theta))
+    return float(loss_alone(objective, objective.loss, shrunk))
 
 
 def _balancing(objective: Objective, excess: Array) -> tuple[Array, Array]:

@@ -149,5 +149,5 @@ def _with_exact_zeros(
     )
     value = penalty + losses
     if objective.loss.reaches_zero and tangent < SEPARABLE_SHARE * penalty:
-        sparse, value = stretched(objective, sparse, value, losses, tol)
+        sparse, value = stretched(objective, sparse, losses, tol)
     return sparse, value, max(value - tangent - linear, 0)

@@ -122,9 +122,8 @@ def line_search(objective: Objective, start: Point, direction: Array, flatness: 
         if not wall and (high.length - low.length) * -low.slope < noise / 100:
             break
         fraction = _fraction(low, high, noise)
-        length = low.length + (high.length - low.length) * (
-            max(fraction, 0.5) if short > 1 else fraction
-        )
+        fraction = max(fraction, 0.5) if short > 1 else fraction
+        length = low.length + (high.length - low.length) * fraction
     return best
 
 
@@ -134,7 +133,7 @@ def _fraction(low: _Trial, high: _Trial, noise: float) -> float:
     if not (math.isfinite(high.value) and 0 < high.slope < math.inf):
         return 1 / MOST_GROWTH
     excess = high.value - low.value - low.slope * width
-    power = rise * width / excess - 1 if excess > 10 * noise else 1.0
+    power = max(rise * width / excess - 1, 0) if excess > 10 * noise else 1.0
     if power < POWERS[0]:  # a corner, which lies where the two tangents meet
         return _within(power / (1 + power), FRACTIONS)
     return _within((-low.slope / rise) ** (1 / _within(power, POWERS)), FRACTIONS)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulin.objective.certificate import score_error
+from gpulin.objective.certificate import loss_if_rounded, score_error
 from gpulin.solvers.choice import Stage
 from gpulin.solvers.iterate import Iterate, Stop
 
@@ -32,6 +32,8 @@ def minimise(
             latest = replace(latest, objective=latest.objective.widened(), value=np.inf, gap=np.inf)
         else:
             del remaining[0]
+            if closed and remaining:  # its value leaves out what rounding costs
+                latest = replace(latest, value=np.inf, gap=np.inf)
     yield replace(latest, stop=Stop.PRECISION)
 
 
@@ -45,8 +47,13 @@ def _reason(iterate: Iterate, closed: bool, tol: float, most_steps: int) -> Stop
 def _rounding_is_slight(iterate: Iterate, tol: float) -> bool:
     """A gap proves nothing if the scores behind it are not those of the model."""
     objective, error = iterate.objective, score_error(iterate.objective, iterate.theta)
-    if objective.dtype == np.float64 or not objective.loss.reaches_zero:
+    if error > tol or not objective.loss.reaches_zero:
         return error <= tol
-    on_kinks = min(objective.layout.size, objective.profile.scores) ** 0.5 * error
-    cost = objective.C * objective.profile.mean_weight * on_kinks
-    return error <= tol and cost <= KINK_SHARE * tol * iterate.value
+    profile, allowed = objective.profile, tol * iterate.value
+    if objective.dtype != np.float64:
+        on_kinks = min(objective.layout.size, profile.scores) ** 0.5 * error
+        return objective.C * profile.mean_weight * on_kinks <= KINK_SHARE * allowed
+    if objective.C * profile.weight * error <= KINK_SHARE * allowed:
+        return True
+    rounded = float(objective.penalty(iterate.theta)) + loss_if_rounded(objective, iterate.theta)
+    return rounded - iterate.value + iterate.gap <= allowed

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulin.losses import Array
-from gpulin.objective.certificate import REACH, lower_bound
+from gpulin.objective.certificate import REACH, loss_if_rounded, lower_bound
 from gpulin.objective.dual import dual_sum, with_duals_at, with_scaled_duals, with_zero_duals
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
@@ -184,22 +184,28 @@ def _tightened(
         offset + pull @ theta, loss_alone(objective, objective.loss, theta)
     )
     value, separable = point.penalty + losses, floor < SEPARABLE_SHARE * point.penalty
-    if separable and losses:
-        theta, value = stretched(objective, theta, value, losses, tol)
+    if separable:
+        theta, value = stretched(objective, theta, losses, tol)
     best = (theta, value) if value < known.upper else (known.best, known.upper)
     return _Bracket(*best, lower, max(value - point.penalty - floor, 0), separable)
 
 
-def stretched(
-    objective: Objective, theta: Array, value: float, losses: float, tol: float
-) -> tuple[Array, float]:
-    """Stretching θ a little clears every last violation, each of which costs C."""
-    violations = losses / (objective.C * objective.profile.mean_weight)
+def stretched(objective: Objective, theta: Array, losses: float, tol: float) -> tuple[Array, float]:
+    """θ and F, for separated classes. A slight stretch clears the last violations, which cost C."""
+
+    def losses_at(weights: Array) -> float:
+        if objective.dtype == np.float64:  # which has nowhere to turn if rounding undoes them
+            return loss_if_rounded(objective, weights)
+        return losses if weights is theta else float(loss_alone(objective, objective.loss, weights))
+
+    plain = losses_at(theta)
+    violations = plain / (objective.C * objective.profile.mean_weight)
     violations **= 0.5 if objective.loss.smooth else 1
     longer = theta * (
         1 + min(max(LEAST_STRETCH * tol, (1 + MOST_STRETCH) * violations), MOST_STRETCH)
     )
-    other = float(objective.penalty(longer) + loss_alone(objective, objective.loss, longer))
+    value = float(objective.penalty(theta)) + plain
+    other = float(objective.penalty(longer)) + losses_at(longer) if plain else np.inf
     return (longer, other) if other < value else (theta, value)
 
 

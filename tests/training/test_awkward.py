@@ -14,6 +14,7 @@ HARD = {
     "a wide squared hinge under L1": 661,
     "losses below float64's epsilon": 577,
     "nanoseconds under L1": 906,
+    "a margin within the rounding of a time": 100976,
     "sentinels on a hinge's kink": 13737,
 }
 
