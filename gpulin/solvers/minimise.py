@@ -32,8 +32,6 @@ def minimise(
             latest = replace(latest, objective=latest.objective.widened(), value=np.inf, gap=np.inf)
         else:
             del remaining[0]
-            if closed and remaining:  # its value leaves out what rounding costs
-                latest = replace(latest, value=np.inf, gap=np.inf)
     yield replace(latest, stop=Stop.PRECISION)
 
 
