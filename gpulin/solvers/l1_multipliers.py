@@ -29,7 +29,7 @@ MOST_ROUND_STEPS = 30
 DECREMENT = 0.1  # of the slack, at which a round is solved
 ENOUGH_SLACK = 0.5  # of tol: below it the corners stay, and the rest of the gap is closed
 QUICK_ROUND, QUICK_GROWTH, SLOW_GROWTH = 3, 3, 2  # steps, and σ's factor after as few or more
-FIRST_STIFFNESS = 10  # of a row's curvature to the penalty's
+FIRST_CONDITION = 10  # of a row's curvature to the penalty's
 
 
 def l1_multipliers(start: Iterate, tol: float, last_step: int) -> Iterator[Iterate]:
@@ -55,10 +55,12 @@ def l1_multipliers(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
             best, upper = sparse, value
         closing, goal = slack < ENOUGH_SLACK * tol * value, (1 - tol) * upper
         lower = max(lower, lower_bound(rounded, theta, pull, offset))
-        for multipliers in _balances(rounded, theta, pull) if closing and stalls.count else ():
+        if closing and stalls.count:
             smooth = replace(objective, loss=rounded.loss, shards=rounded.shards)
-            if lower < goal:
-                lower = max(lower, rescaled_bound(smooth, loss, point, pull, goal, multipliers))
+            for multipliers in _balances(rounded, theta, pull):
+                if lower < goal:
+                    bound = rescaled_bound(smooth, loss, point, pull, goal, multipliers)
+                    lower = max(lower, bound)
         yield Iterate(objective, best, upper, max(upper - lower, 0), steps, ladder=ladder)
 
         if stalls.after(upper, upper - lower, point.gradient_norm) and (closing or not solved):
@@ -74,14 +76,11 @@ def with_soft_margins(start: Iterate, tol: float, last_step: int) -> Iterator[It
     """Afresh, for a squared hinge so stiff that each row at the margin cuts Newton's step short."""
     objective = with_zero_duals(start.objective)
     penalty = objective.l2 + objective.l1 * objective.profile.squared_norm**0.5
-    sigma = FIRST_STIFFNESS * penalty / objective.row_curvature
+    sigma = FIRST_CONDITION * penalty / objective.row_curvature
     afresh = Iterate(objective, np.zeros_like(start.theta), steps=start.steps, sigma=sigma)
     for iterate in l1_multipliers(afresh, tol, last_step):
-        yield (
-            iterate
-            if iterate.value <= start.value
-            else replace(start, steps=iterate.steps, gap=min(start.gap, iterate.gap))
-        )
+        kept = replace(start, steps=iterate.steps, gap=min(start.gap, iterate.gap))
+        yield iterate if iterate.value <= start.value else kept
 
 
 def _round(
@@ -95,11 +94,9 @@ def _round(
     while True:
         move = newton.step(rounded, point, gradient_goal=goal)
         point, steps = move.point, steps + 1
-        shift = rounded.multipliers(point.theta) - rounded.centres
-        gain = min(slack, abs(point.value), float((shift / rounded.sigma) @ shift) / 2)
-        solved = move.decrement <= DECREMENT * max(
-            gain * (not closing), accuracy * abs(point.value)
-        )
+        shift, size = rounded.multipliers(point.theta) - rounded.centres, abs(point.value)
+        gain = 0 if closing else min(slack, size, float((shift / rounded.sigma) @ shift) / 2)
+        solved = move.decrement <= DECREMENT * max(gain, accuracy * size)
         if solved or not move.length or steps >= min(MOST_ROUND_STEPS, steps_left):
             return point, steps, solved
 

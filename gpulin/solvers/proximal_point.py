@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulin.losses import Array
+from gpulin.losses import Array, Loss
 from gpulin.objective.certificate import REACH, loss_if_rounded, lower_bound
 from gpulin.objective.dual import dual_sum, with_duals_at, with_scaled_duals, with_zero_duals
 from gpulin.objective.objective import Objective
@@ -24,7 +24,7 @@ from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.intercept import balanced
 from gpulin.solvers.iterate import Iterate, Stalls, Stop
 from gpulin.solvers.lbfgs import Lbfgs
-from gpulin.solvers.line_search import Point, first_point, point_at
+from gpulin.solvers.line_search import Point, first_point, point_at, refined
 from gpulin.solvers.newton import Newton
 from gpulin.solvers.rescaling import rescaled_bound
 from gpulin.solvers.smooth import DISTRUST, residual
@@ -85,56 +85,78 @@ def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
         sigma = min(FIRST_SIGMA * unit, FIRST_CONDITION * objective.l2 / objective.row_curvature)
     # While σ is small, L-BFGS needs the fewest passes. Once it is large, few rows have curvature,
     # and Newton's products on them are cheap.
-    soft = profile.examples > FEW_EXAMPLES and not (start.separable or profile.sparse)
-    soft, ladder = soft and sigma <= unit, Ladder(start.ladder)
-    stepper = (Lbfgs if soft else Newton)(objective, ladder)
+    many_dense = profile.examples > FEW_EXAMPLES and not profile.sparse
+    first = Lbfgs if many_dense and sigma <= unit and not start.separable else Newton
+    ladder = Ladder(start.ladder)
+    stepper: Lbfgs | Newton = first(objective, ladder)
     known, stalls = _Bracket(start.theta, start.value), Stalls(objective)
     smoothed = replace(objective, loss=loss.proximal(sigma))
     point = first_point(smoothed, start.theta)
     while True:
         point, taken, solved = _round(stepper, smoothed, point, known, tol, last_step - steps)
-        allowed = tol * known.upper
-        if known.slack < allowed and residual(objective, point) < allowed / 2:
-            point = balanced(smoothed, point._replace(coarse=False))
-        objective, steps = replace(with_duals_at(smoothed, point.theta), loss=loss), steps + taken
-        minorant = objective.pull(point.theta, point.gradient), dual_sum(objective, loss)
-        known = _tightened(known, objective, point, minorant, tol)
-        if stalls.count and known.slack < allowed < known.gap:
-            bound = rescaled_bound(smoothed, loss, point, minorant[0], (1 - tol) * known.upper)
-            known = replace(known, lower=max(known.lower, bound))
-        coarse = point.coarse and solved and known.gap > tol * known.upper
-        shown = known.gap if coarse or not point.coarse else np.inf
+        objective, point, known = _dual_step(smoothed, loss, point, known, tol, stalls.count > 0)
+        steps, gap, stay_coarse = steps + taken, known.gap, False
+        if point.coarse:  # its gradient is noisy, so its bound is no proof
+            stay_coarse = solved and gap > tol * known.upper
+            known, gap = replace(known, lower=0.0), gap if stay_coarse else np.inf
         yield Iterate(
-            objective, known.best, known.upper, shown, steps, None, ladder, sigma, known.separable
+            objective,
+            known.best,
+            known.upper,
+            gap,
+            steps,
+            ladder=ladder,
+            sigma=sigma,
+            separable=known.separable,
         )
 
-        if point.coarse:
-            known = replace(known, lower=0.0)  # it came from a noisy gradient, and is no proof
-        if soft:
+        if isinstance(stepper, Lbfgs):
             easy = sigma < FIRST_SIGMA * unit and taken <= LBFGS_ROUND.least_steps
             growth = QUICK_GROWTH if easy else SLOW_GROWTH
             lagging = residual(objective, point) > LAGGING_RESIDUAL * known.slack
             if not solved or (lagging and sigma > LAGGING_SIGMA * unit):
-                stepper, soft, growth = Newton(objective, ladder), False, 1.0
+                stepper, growth = Newton(objective, ladder), 1.0
         elif solved:
             growth = next((factor for most, factor in GROWTH_BY_STEPS if taken <= most), 1.0)
             ladder.impatience = max(ladder.impatience / 2, 1)
+        elif _float32_is_to_blame(objective, sigma, known, taken):
+            return
         else:
             growth, ladder.impatience = RETREAT, ladder.impatience * DISTRUST
-            stiff = sigma * objective.row_curvature > FLOAT32_CONDITION * objective.l2
-            noisy = (known.separable and stiff) or taken < NEWTON_ROUND.most_steps
-            if noisy and objective.dtype != np.float64:
-                return
+
         closing = known.slack <= ENOUGH_SLACK * tol * known.upper
         patience = MOST_STALLS[objective.dtype.name] * (SOLVED_PATIENCE if solved else 1)
         if (closing or not solved) and stalls.after(np.inf, known.gap) >= patience:
             return
         sigma *= min(growth, 1) if closing else growth
         smoothed = replace(objective, loss=loss.proximal(sigma))
-        settled = (
-            objective.without_shift(point.theta.copy()) if point.coarse > coarse else point.theta
-        )
-        point = point_at(smoothed, settled, coarse)
+        if point.coarse and not stay_coarse:
+            point = refined(smoothed, point)
+        else:
+            point = point_at(smoothed, point.theta, stay_coarse)
+
+
+def _dual_step(
+    smoothed: Objective, loss: Loss, point: Point, known: _Bracket, tol: float, stalled: bool
+) -> tuple[Objective, Point, _Bracket]:
+    """Take the slopes at the end of a round as the duals, and see what they prove."""
+    allowed = tol * known.upper
+    if known.slack < allowed and residual(smoothed, point) < allowed / 2:
+        point = balanced(smoothed, point._replace(coarse=False))
+    objective = replace(with_duals_at(smoothed, point.theta), loss=loss)
+    pull, offset = objective.pull(point.theta, point.gradient), dual_sum(objective, loss)
+    known = _tightened(known, objective, point, (pull, offset), tol)
+    if stalled and known.slack < allowed < known.gap:
+        bound = rescaled_bound(smoothed, loss, point, pull, (1 - tol) * known.upper)
+        known = replace(known, lower=max(known.lower, bound))
+    return objective, point, known
+
+
+def _float32_is_to_blame(objective: Objective, sigma: float, known: _Bracket, taken: int) -> bool:
+    """For a round of Newton's that was not solved."""
+    stiff = sigma * objective.row_curvature > FLOAT32_CONDITION * objective.l2
+    stuck = taken < NEWTON_ROUND.most_steps
+    return objective.dtype != np.float64 and (stuck or (known.separable and stiff))
 
 
 def _round(
