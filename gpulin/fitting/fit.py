@@ -134,10 +134,18 @@ def _by_default(problem: Problem, start: Iterate) -> Iterator[Iterate]:
     tiny = rows * count <= TINY_WORK and (objective.loss.smooth or rows <= TINY_HINGE)
     wide = arithmetic_dtype(stored) == np.float64
     if last.stop is Stop.TOLERANCE and options.tol is None and tiny and wide and objective.l2:
-        steps = min(last.steps + LAST_DIGITS_STEPS, options.iterations)
-        stages = stages[-1:] if last.sigma or not objective.loss.reaches_zero else stages[:1]
-        for further in minimise(stages, last, LAST_DIGITS, steps) if steps > last.steps else ():
+        for further in _last_digits(stages, last, options.iterations):
             yield replace(further, gap=min(further.gap, last.gap), stop=Stop.TOLERANCE)
+
+
+def _last_digits(stages: list[Stage], latest: Iterate, most_steps: int) -> Iterator[Iterate]:
+    """The least gap that F can show leaves half of W's digits open. One Newton step sets those."""
+    stages = stages[-1:] if latest.sigma or not latest.objective.loss.reaches_zero else stages[:1]
+    for tol, more in ((LAST_DIGITS, LAST_DIGITS_STEPS), (0.0, int(not latest.sigma))):
+        if (steps := min(latest.steps + more, most_steps)) > latest.steps:
+            iterates = minimise(stages, latest, tol, steps)
+            for latest in iterates:
+                yield latest
 
 
 def require_two_classes(examples: Examples) -> None:

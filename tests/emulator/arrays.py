@@ -102,8 +102,10 @@ class DeviceArray:
 
     @property
     def data(self):
-        if len(exposed_extents) > 4096:
-            exposed_extents.clear()
+        exposed_extents.pop(self.host.ctypes.data, None)
+        if len(exposed_extents) > 4096:  # only the oldest go: a launch may be about to use the rest
+            for address in list(exposed_extents)[:2048]:
+                exposed_extents.pop(address, None)
         exposed_extents[self.host.ctypes.data] = byte_bounds(self.host)
         return SimpleNamespace(ptr=self.host.ctypes.data)
 
