@@ -11,7 +11,7 @@ rows are taken about those means too.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,7 @@ class _Steps:
         xp, profile, d = objective.xp, objective.profile, objective.layout.features
         self.objective, self.position, self.rate = objective, position, rate
         self.batch_size = batch_size or int(np.clip(profile.examples // BATCHES, *BATCH_SIZES))
+        self.size_is_given = bool(batch_size)
         position.weight_seen += profile.weight
         self.l2, self.l1 = (
             xp.concatenate([xp.full(d, penalty / objective.C / position.weight_seen), xp.zeros(1)])
@@ -147,11 +148,18 @@ class _Steps:
         random = np.random.default_rng([position.seed, position.epochs])
         for shard in self.objective.shards.shuffled(random):
             order = shard.backend.put(random.permutation(len(shard)))
-            for start in range(0, len(shard), self.batch_size):
-                self._step(shard[order[start : start + self.batch_size]])
+            for start, stop in pairwise(self._cuts(len(shard))):
+                self._step(shard[order[start:stop]])
         self._catch_up(slice(None))
         position.epochs += 1
         self.objective.charge(1)
+
+    def _cuts(self, rows: int) -> list[int]:
+        """Default batches are even: a short one would end every streamed piece on a noisy step."""
+        if self.size_is_given:
+            return [*range(0, rows, self.batch_size), rows]
+        batches = max(round(rows / self.batch_size), 1)
+        return sorted({rows * batch // batches for batch in range(batches + 1)})
 
     def theta(self, averaged: bool) -> Array:
         position = self.position
