@@ -12,8 +12,10 @@ import numpy as np
 from gpulin.arrays import arithmetic_dtype
 from gpulin.fitting.problem import Problem
 from gpulin.fitting.progress import Progress
-from gpulin.fitting.rounds import Rounds, parameters, portable
+from gpulin.losses import Array
+from gpulin.objective.dual import duals_of, with_duals
 from gpulin.objective.objective import Objective, loss_and_grad
+from gpulin.objective.tables import Entries
 from gpulin.saving.storage import FilePath, read_arrays, require_writable, write_arrays
 from gpulin.solvers.iterate import Iterate, Stop
 from gpulin.solvers.stochastic import Position
@@ -56,7 +58,6 @@ class Checkpoint:
         self.identity = _identity(problem)
         self.objective = problem.objective(problem.options.C)
         self.marks = _marks(self.objective)
-        self.rounds = Rounds(problem.layout)
         self._due, self._has_failed = 0.0, False
 
     def resume(self, found: Contents | None, start: Iterate, *, warm: bool) -> Iterate:
@@ -80,28 +81,26 @@ class Checkpoint:
             if (ended and warm) or (counted and spent):
                 return start
             return self._restored(arrays, fields, replace(start, steps=iterations * counted))
-        except (KeyError, TypeError) as error:
+        except (LookupError, TypeError) as error:
             raise ValueError(f"checkpoint: {self.path} is damaged: {error!r}") from error
 
     def __call__(self, progress: Progress) -> None:
-        self.rounds.note(progress.latest)
         if time.perf_counter() >= self._due:
             self.write(replace(progress.latest, stop=None))
 
     def write(self, iterate: Iterate) -> None:
         started, get = time.perf_counter(), self.problem.backend.get
         ended = iterate.stop not in (None, Stop.INTERRUPTED) and iterate.stop
-        arrays = {"marks": self.marks, "weights": portable(iterate.objective, iterate.theta)}
-        arrays |= {f"round.{i}": weights for i, (_, weights) in enumerate(self.rounds.steps)}
+        arrays = {"marks": self.marks, "weights": _portable(iterate.objective, iterate.theta)}
+        sigma = 0.0 if iterate.objective.loss.smooth else iterate.sigma
+        if sigma:
+            arrays |= {f"duals.{k}": v for k, v in duals_of(iterate.objective)._asdict().items()}
         position = asdict(iterate.position.converted(get)) if iterate.position else {}
         for name in [name for name, value in position.items() if isinstance(value, np.ndarray)]:
             arrays[f"position.{name}"] = position.pop(name)
         fields = {"format": FORMAT, "version": VERSION, "identity": self.identity}
         fields |= {"iterations": iterate.steps, "stop": ended.name if ended else None}
-        fields |= {
-            "position": position,
-            "rounds": [sigma for sigma, _ in self.rounds.steps],
-        }
+        fields |= {"position": position, "sigma": float(sigma)}
         try:
             write_arrays(self.path, arrays, fields)
         except OSError as error:  # the fit is worth more than its checkpoint
@@ -133,20 +132,32 @@ class Checkpoint:
         self, arrays: dict[str, np.ndarray], fields: dict[str, Any], start: Iterate
     ) -> Iterate:
         layout, put = self.problem.layout, self.problem.backend.put
-        rounds = [(float(s), arrays[f"round.{i}"]) for i, s in enumerate(fields["rounds"])]
-        shapes = {weights.shape for _, weights in [*rounds, (0, arrays["weights"])]}
         finite = all(np.isfinite(array).all() for array in arrays.values())
-        if shapes != {(layout.outputs, layout.features + layout.intercept)} or not finite:
+        shape = (layout.outputs, layout.features + layout.intercept)
+        if arrays["weights"].shape != shape or not finite:
             raise TypeError("its weights are not those of this fit")
-        self.rounds.steps.extend(rounds)
+        if sigma := fields.get("sigma"):
+            duals = Entries(*(arrays[f"duals.{name}"] for name in Entries._fields))
+            start = replace(start, objective=with_duals(start.objective, duals), sigma=float(sigma))
         if scalars := fields["position"]:
             held = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith("position.")}
             position = Position(**(scalars | held))
             # The solver counts the rows' weight again when it starts.
             start = replace(start, position=replace(position, weight_seen=0.0).converted(put))
-        return self.rounds.replayed(
-            replace(start, theta=parameters(self.objective, arrays["weights"]))
-        )
+        return replace(start, theta=_parameters(self.objective, arrays["weights"]))
+
+
+def _portable(objective: Objective, theta: Array) -> np.ndarray:
+    """W, with b as its last column. θ itself depends on how the rows were shared out."""
+    W, b = objective.layout.model(theta, np.float64)
+    return objective.shards.backend.get(W if b is None else np.concatenate([W, b[:, None]], axis=1))
+
+
+def _parameters(objective: Objective, weights: np.ndarray) -> Array:
+    """The inverse of `_portable`."""
+    layout, weights = objective.layout, objective.shards.backend.put(weights)
+    b = weights[:, -1] if layout.intercept else None
+    return layout.parameters(weights[:, : layout.features], b)
 
 
 def _identity(problem: Problem) -> str:

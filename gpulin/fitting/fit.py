@@ -125,7 +125,8 @@ def _by_default(problem: Problem, start: Iterate) -> Iterator[Iterate]:
     theta = np.concatenate(
         [objective.without_shift(start.theta.copy())[:count], start.theta[count:]]
     )
-    start, stages = replace(start, objective=objective, theta=theta), choose(objective)
+    start = replace(start, objective=objective, theta=theta)
+    stages = choose(objective, problem.placed.spare_bytes)
     for last in minimise(stages, start, tol, options.iterations):
         met = last.stop in (Stop.TOLERANCE, Stop.NEARBY_TOLERANCE)
         yield replace(last, stop=Stop.PRECISION) if met and options.tolerance < finest else last

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpulin.fitting.formulation import Formulation
 from gpulin.fitting.options import Options, check_memory_limit
-from gpulin.objective.hessian import MOST_COPIED_ENTRIES, keeps_tables
+from gpulin.objective.hessian import MOST_COPIED_ENTRIES
+from gpulin.objective.tables import PACKED_WIDTH, keeps_tables, packs_tables
 from gpulin.preconditioners.base import Shape
 from gpulin.preconditioners.ladder import largest_sizes
 from gpulin.shards.budget import Budget, DoesNotFit
@@ -58,6 +59,7 @@ def budget_for(options: Options, form: Formulation, extent: Extent, classes: int
         lone_preconditioner=8 * MATRIX_COPIES * max(alone.entries - anywhere.entries, 0),
         outputs=form.outputs,
         tables=TABLES * stores,
+        table_width=2 * PACKED_WIDTH if packs_tables(scores, form.scores_per_row) else MOST_SIDE,
         most_copied=MOST_COPIED_ENTRIES * stores,
         row_scratch=16 * anywhere.row_entries,
     )

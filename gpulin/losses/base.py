@@ -28,21 +28,19 @@ class Targets:
     cost: Array | None = None  # target margins: (K, K) by label, or (n, K) by row
     cost_by_row: bool = False
     leverage: Array = None  # (n,) how unusual each row is; guides sampling, not the loss
+    dual_values: Array = None  # (n,) of the duals
+    packed_classes: Array = None  # if the duals or curvature are of some classes only: which
 
     def __getitem__(self, rows: slice | Array) -> "Targets":
-        def taken(array: Array) -> Array:
-            return None if array is None else array[rows]
-
-        by_row = map(taken, (self.y, self.weights, self.soft_labels, self.duals, self.curvature))
-        y, weights, soft_labels, duals, curvature = by_row
-        cost = taken(self.cost) if self.cost_by_row else self.cost
+        shared = ("cost_by_row",) if self.cost_by_row else ("cost_by_row", "cost")
         return Targets(
-            y, weights, soft_labels, duals, curvature, cost, self.cost_by_row, taken(self.leverage)
+            *(v if v is None or name in shared else v[rows] for name, v in vars(self).items())
         )
 
-    def converted(self, convert: Any) -> "Targets":
-        """Apply `convert` to each floating-point array."""
-        arrays = {name: getattr(self, name) for name in ("weights", *TABLES, "cost", "leverage")}
+    def converted(self, convert: Any, *, indices: bool = False) -> "Targets":
+        """Apply `convert` to each floating-point array, and with `indices` to the others too."""
+        names = ("weights", *TABLES, "cost", "leverage", "dual_values")
+        arrays = {name: getattr(self, name) for name in names + ("y", "packed_classes") * indices}
         return replace(self, **{k: convert(v) for k, v in arrays.items() if v is not None})
 
 

@@ -78,7 +78,7 @@ class ProximalHinge(ProximalLoss):
         # β·z - ‖β - β₀‖²/(2σ) = (β·(2v - β) - ‖β₀‖²)/(2σ), where v = β₀ + σz.
         gain = np.bincount(row, slopes * (2 * offered - slopes), n)
         gain = gain + own_slope * (2 * own - own_slope) - np.einsum("ik,ik->i", previous, previous)
-        return (gain / (2 * sigma)).astype(S.dtype)
+        return (gain / (2 * np.ravel(sigma))).astype(S.dtype)
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         return (probabilities_of(slopes, targets.y) > 0) * slopes.dtype.type(self.parameter)

@@ -74,7 +74,7 @@ class ProximalOvaSquaredHinge(OneVsAll, ProximalLoss):
         np.maximum((sigma * violation + centre) / (1 + sigma / 2), 0, out=U)
         centre -= U
         distance = np.einsum("ik,ik->i", centre, centre)
-        return np.einsum("ik,ik->i", U, violation - U / 4) - distance / (2 * sigma)
+        return np.einsum("ik,ik->i", U, violation - U / 4) - distance / (2 * np.ravel(sigma))
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         return (slopes != 0) * slopes.dtype.type(self.parameter / (1 + self.parameter / 2))
@@ -112,7 +112,7 @@ class ProximalOvaHinge(OneVsAll, ProximalLoss):
         np.clip(U, 0, 1, out=U)
         centre -= U
         distance = np.einsum("ik,ik->i", centre, centre)
-        return np.einsum("ik,ik->i", U, violation) - distance / (2 * self.parameter)
+        return np.einsum("ik,ik->i", U, violation) - distance / (2 * np.ravel(self.parameter))
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:
         size = np.abs(slopes)

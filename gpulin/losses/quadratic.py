@@ -31,3 +31,7 @@ class SeparateQuadratic(Loss):
         values = np.einsum("ik,ik,ik->i", S, S, targets.curvature) / 2
         S *= targets.curvature
         return values
+
+
+def quadratic_like(loss: Loss) -> Loss:
+    return CoupledQuadratic() if loss.coupled else SeparateQuadratic()

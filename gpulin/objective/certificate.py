@@ -10,8 +10,8 @@ import numpy as np
 
 from gpulin.losses import Array
 from gpulin.losses.base import sums_along
-from gpulin.objective.hessian import PIECE_SCORES
 from gpulin.objective.objective import TINY, Objective
+from gpulin.objective.tables import PIECE_SCORES
 from gpulin.objective.values import loss_alone
 from gpulin.shards import Shard, add_up
 
@@ -27,16 +27,18 @@ def lower_bound(objective: Objective, theta: Array, pull: Array, offset: Array |
     v, excess = layout.split(pull)
     if excess is not None:
         share, change = _balancing(objective, excess)
-        v, offset = (v + change) / (1 + share), offset / (1 + share)
+        change += v
+        v, offset = np.divide(change, 1 + share, out=change), offset / (1 + share)
+    if l2 and not l1:
+        flat = v.ravel(order="K")
+        offset, squares = objective.read(offset, flat @ flat / l2)
+        scale = min(offset / squares, 1) if squares > 0 < offset else 1
+        return _sound(scale * offset - scale**2 * squares / 2)
     sizes = np.abs(v)
-    if not (l1 or l2):
+    if not l1:
         # The unit lets a weight that is still near 0 grow until it moves a typical score by 1.
         reach = REACH * np.abs(layout.split(theta)[0]) + 1 / objective.profile.spread
         return _sound(*objective.read(offset - (sizes * reach).sum()))
-    if not l1:
-        offset, squares = objective.read(offset, (sizes * sizes).sum() / l2)
-        scale = min(offset / squares, 1) if squares > 0 < offset else 1
-        return _sound(scale * offset - scale**2 * squares / 2)
     # Scaled until no entry is past l1, v costs nothing. With l2 it may be better left as it is.
     beyond = np.maximum(sizes - l1, 0)
     offset, largest, squares = objective.read(offset, sizes.max(), (beyond * beyond).sum())
@@ -50,7 +52,9 @@ def _sound(bound: float) -> float:
 def score_error(objective: Objective, theta: Array) -> float:
     """How far rounding may have moved a typical score, in the class where that is furthest."""
     terms = objective.layout.split(theta)[0] * objective.profile.magnitudes
-    return float(np.finfo(objective.dtype).eps) * float((terms * terms).sum(axis=1).max()) ** 0.5
+    terms *= terms
+    squares = terms @ objective.xp.ones(terms.shape[1])
+    return float(np.finfo(objective.dtype).eps) * float(squares.max()) ** 0.5
 
 
 def loss_if_rounded(objective: Objective, theta: Array) -> float:
@@ -68,15 +72,18 @@ def _balancing(objective: Objective, excess: Array) -> tuple[Array, Array]:
     surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
     if objective.loss.coupled:
         # The rows of each label in surplus give to every class in deficit.
-        given = np.outer(deficit / (deficit.sum() + TINY), surplus @ means)
-        return (surplus / weights).max(), given - surplus[:, None] * means
-    if len(excess) == 1:
-        own, own_means, others, other_means = weights[1:], means[1:], weights[:1], means[:1]
+        share, taken, pooled = (surplus / weights).max(), surplus, surplus @ means
+        given = deficit / (deficit.sum() + TINY)
+    elif len(excess) == 1:
+        share = np.maximum(surplus / weights[1], deficit / weights[0]).max()
+        return share, deficit * means[:1] - surplus * means[1:]
     else:
-        own, own_means, others = weights, means, weights.sum() - weights + TINY
-        other_means = (weights @ means - weights[:, None] * means) / others[:, None]
-    change = deficit[:, None] * other_means - surplus[:, None] * own_means
-    return np.maximum(surplus / own, deficit / others).max(), change
+        # A class in surplus takes from its own rows, and one in deficit gives to all the others.
+        given, pooled = deficit / (weights.sum() - weights + TINY), weights @ means
+        share, taken = np.maximum(surplus / weights, given).max(), surplus + given * weights
+    change = np.multiply(given[:, None], pooled, out=np.empty_like(means))
+    change -= taken[:, None] * means
+    return share, change
 
 
 def label_moments(objective: Objective) -> tuple[Array, Array]:

@@ -8,15 +8,11 @@ import numpy as np
 
 from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.base import flat_positions, sums_along
-from gpulin.losses.quadratic import CoupledQuadratic, SeparateQuadratic
+from gpulin.losses.quadratic import quadratic_like
+from gpulin.objective import tables
 from gpulin.objective.objective import LONGEST_STEP, TINY, Objective, loss_and_grad
+from gpulin.objective.tables import FromSlopes
 from gpulin.shards import Revision, Shard, Shards, add_up
-
-PIECE_SCORES = {"numpy": 1 << 22, "cuda": 1 << 24}
-"""The most scores whose curvature is held at once when it is not stored."""
-
-MOST_STORED_SCORES = 1 << 24
-"""Up to this many, a smooth loss's curvature is kept between the products of a Newton step."""
 
 MOST_COPIED_ENTRIES = 1 << 28
 MOST_COPIED_SHARE = 0.8  # of a shard's rows: a copy of more would not pay for itself
@@ -25,8 +21,6 @@ WILD_OUTLIER = 1e3
 
 LEAST_RIDGE = {"float32": 1e-10, "float64": 1e-15}
 """Times F. An intercept may have no curvature at all, and no gradient either."""
-
-FromSlopes = Callable[[Array, Targets], Array]
 
 
 class Hessian:
@@ -45,7 +39,7 @@ class Hessian:
         self.model = objective.model(theta)
         self.examples = objective.profile.examples
         self.pairs = objective.profile.scores - objective.loss.coupled * self.examples
-        self.loss = CoupledQuadratic() if objective.loss.coupled else SeparateQuadratic()
+        self.loss = quadratic_like(objective.loss)
         self.product_passes = 2.0  # the curvature is found anew each time
         self.weight_ridge = objective.weight_ridge(theta, gradient)
         pull = gradient[objective.layout.weights :]
@@ -84,12 +78,15 @@ class Hessian:
 
     def of_intercept(self) -> Array:
         """The intercept's own block, or for one-vs-all its diagonal, without any ridge."""
-        return self.objective.C * self.sum(_intercept_block, self.loss.coupled)[0].astype(
-            np.float64
-        )
+        (block,) = self.sum(intercept_block, self.loss.coupled)
+        return self.objective.C * block.astype(np.float64)
 
     def only(self) -> Shard | None:
         """The one shard of curvature, if all examples are at hand."""
+        shard = self._only()
+        return None if shard is None else tables.unpacked(shard, self.objective.layout.outputs)
+
+    def _only(self) -> Shard | None:
         shard = self.objective.shards.only()
         if shard is None:
             return None
@@ -115,34 +112,10 @@ class StoredHessian(Hessian):
         self.product_passes = self.examples / objective.profile.examples
 
     def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
-        return self.shards.sum(terms, *args)
+        return self.shards.sum(_sum_stored, self.objective.layout.outputs, terms, *args)
 
-    def only(self) -> Shard | None:
+    def _only(self) -> Shard | None:
         return self.shards.only()
-
-
-def keeps_tables(loss: Loss, scores: int) -> bool:
-    """Whether a fit with so many scores in all may hold n×K tables. A hinge needs its duals."""
-    return scores <= MOST_STORED_SCORES or not loss.smooth or loss.table == "duals"
-
-
-def slope_table(
-    shard: Shard,
-    loss: Loss,
-    W: Array,
-    b: Array | None,
-    finish: FromSlopes = lambda slopes, targets: slopes,
-) -> Array:
-    """Every example's slopes, unweighted and passed through `finish`."""
-    table = shard.backend.table(len(shard), shard.head.classes(len(W)), W.dtype)
-
-    def fill(examples: slice, S: Array) -> None:
-        targets = shard.targets[examples]
-        shard.backend.row_loss(loss, S, targets, S)
-        table[examples] = finish(S, targets)
-
-    shard.matrix.map_scores(fill, W, b, shard.head)
-    return table
 
 
 def class_curvature(targets: Targets, coupled: bool) -> Array:
@@ -169,18 +142,21 @@ def spread_evenly(chances: Array) -> Array:
 
 
 def _curvature(shard: Shard, loss: Loss, of: FromSlopes, W: Array, b: Array | None) -> Revision:
-    table = slope_table(shard, loss, W, b, of)
-    return Revision(
-        replace(shard.targets, curvature=table, duals=None, soft_labels=None, cost=None)
-    )
+    pieces = tables.with_whole_tables(shard, len(W))
+    table, classes = tables.joined(shard, (tables.slope_table(p, loss, W, b, of) for p in pieces))
+    y, weights, leverage = shard.targets.y, shard.targets.weights, shard.targets.leverage
+    return Revision(Targets(y, weights, curvature=table, leverage=leverage, packed_classes=classes))
 
 
 def _sum_in_pieces(
     shard: Shard, loss: Loss, of: FromSlopes, W: Array, b: Array | None, terms: Any, *args: Any
 ) -> tuple[Any, ...]:
-    most = PIECE_SCORES[shard.backend.name] // max(shard.head.classes(len(W)), len(W))
-    pieces = (piece.revised(_curvature(piece, loss, of, W, b)) for piece in shard.pieces(most))
+    pieces = (p.revised(_curvature(p, loss, of, W, b)) for p in tables.pieces(shard, len(W)))
     return add_up(terms(piece, *args) for piece in pieces)
+
+
+def _sum_stored(shard: Shard, outputs: int, terms: Any, *args: Any) -> tuple[Any, ...]:
+    return add_up(terms(piece, *args) for piece in tables.with_whole_tables(shard, outputs))
 
 
 def _curved_examples(
@@ -209,6 +185,8 @@ def _rough_trace(targets: Targets, coupled: bool) -> Array:
     q = targets.curvature
     if not coupled:
         return sums_along(q, 1)
+    if targets.packed_classes is not None:
+        return sums_along(q, 1) - q.max(axis=1)
     flat, label = flat_positions(q, targets.y)
     own, flat[label] = flat[label], 0
     rivals, likeliest = sums_along(q, 1), q.max(axis=1)
@@ -216,7 +194,7 @@ def _rough_trace(targets: Targets, coupled: bool) -> Array:
     return rivals - np.maximum(likeliest - own, 0)
 
 
-def _intercept_block(shard: Shard, coupled: bool) -> tuple[Array]:
+def intercept_block(shard: Shard, coupled: bool) -> tuple[Array]:
     diagonal = sums_along(class_curvature(shard.targets, coupled), 0)
     if not coupled:
         return (diagonal,)

@@ -11,7 +11,8 @@ from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.rates import RATES, Rates
 from gpulin.losses import Array, Loss
 from gpulin.objective.profile import Profile
-from gpulin.shards import Revision, Shard, Shards
+from gpulin.objective.tables import pieces
+from gpulin.shards import Revision, Shard, Shards, add_up
 
 TINY = 1e-250
 """Added to a divisor that may be 0."""
@@ -238,6 +239,8 @@ def loss_and_grad(shard: Shard, loss: Loss, W: Array, b: Array | None) -> tuple[
     if not len(shard):
         dW = np.zeros_like(W, arithmetic_dtype(W.dtype))
         return 0.0, dW, np.zeros_like(dW[:, 0])
+    if loss.table and shard.targets.packed_classes is not None:
+        return add_up(loss_and_grad(piece, loss, W, b) for piece in pieces(shard, len(W)))
     return shard.matrix.loss_and_grad(loss, shard.targets, W, b, shard.head, centring=True)
 
 

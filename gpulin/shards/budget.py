@@ -43,6 +43,8 @@ class Budget:
     outputs: int = 1
     tables: int = 0
     """Held at once, each with a number for every example and class."""
+    table_width: int = 0
+    """The most numbers that a table has for an example."""
     most_copied: int = 0
     """Entries of a shard that a Newton step may copy."""
     row_scratch: int = 0
@@ -113,8 +115,12 @@ class _Sizes:
 
     def targets(self, part: Part, itemsize: int = 8) -> int:
         given = (part.targets.soft_labels is not None) + part.targets.cost_by_row
-        scores = (self.budget.tables + given) * part.head.classes(self.budget.outputs)
+        scores = self.budget.tables * self._table_width(part)
+        scores += given * part.head.classes(self.budget.outputs)
         return len(part) * (EXAMPLE_BYTES + scores * itemsize)
+
+    def _table_width(self, part: Part) -> int:
+        return min(part.head.classes(self.budget.outputs), self.budget.table_width)
 
     def held(self, part: Part) -> int:
         """While it is resident. Main memory holds every part's targets, streamed or not."""
@@ -131,7 +137,8 @@ class _Sizes:
         chunk = 4 * scores + 24 * stored + budget.row_scratch * len(part.rows)
         size = min(chunk, MOST_SCRATCH[self.backend.name]) + EXAMPLE_SCRATCH * len(part)
         sorts = self.backend is not NUMPY and Extent.of(part.X).sparse
-        return size + 2 * scores * bool(budget.tables) + SORT_BYTES * stored * sorts
+        table = 8 * len(part) * self._table_width(part) * bool(budget.tables)
+        return size + 2 * table + SORT_BYTES * stored * sorts
 
     def streaming(self, part: Part) -> int:
         """The reader still holds one piece when the loader starts on another."""

@@ -11,10 +11,7 @@ from gpulin.arrays import is_sparse
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.losses import Array, Targets
-from gpulin.shards.shard import Revision, Shard, rows_of
-
-Rows = range | np.ndarray
-"""Row numbers on the host. A range has step 1, and needs no copy."""
+from gpulin.shards.shard import Revision, Rows, Shard, rows_of
 
 
 class Extent(NamedTuple):
@@ -106,9 +103,9 @@ class Part:
         return self if weights is None or weights.all() else self[np.flatnonzero(weights)]
 
     def load(self, backend: Backend, spare_bytes: int = 0) -> Shard:
-        targets = replace(self.targets.converted(backend.put), y=backend.put(self.targets.y))
+        targets = self.targets.converted(backend.put, indices=True)
         matrix = matrix_of(backend, self.X, self.rows).within(spare_bytes)
-        return Shard(backend, matrix, targets, self.head)
+        return Shard(backend, matrix, targets, self.head, (self.first_row, self.rows))
 
     def revised(self, loaded: Shard, revision: Revision) -> "Part":
         """With the revision of its `loaded` form. Only what changed comes back from the card."""

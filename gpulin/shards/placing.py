@@ -12,7 +12,8 @@ from gpulin.inputs.features import NotFinite
 from gpulin.shards import Shards
 from gpulin.shards.budget import Budget, plan
 from gpulin.shards.local import LocalShards
-from gpulin.shards.part import Part, Rows
+from gpulin.shards.part import Part
+from gpulin.shards.shard import Rows
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Placed:
     stored_dtype: np.dtype
     backend_name: str  # of the passes, which on a cluster is not the solver's
     resident_bytes: int = 0
+    spare_bytes: int = 0  # beyond the budget
 
 
 def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: str = "X") -> Placed:
@@ -65,7 +67,7 @@ def place(backend: Backend, parts: Sequence[Part], placement: Placement, name: s
     pieces = resident + streamed
     for part, shard in zip(pieces, shards.in_turn(), strict=True):
         require_finite(backend, shard.matrix, name, part.first_row, part.rows)
-    return Placed(shards, pieces[-1].head, stored, backend.name, size)
+    return Placed(shards, pieces[-1].head, stored, backend.name, size, spare)
 
 
 def require_finite(

@@ -13,6 +13,9 @@ from gpulin.losses import Array, Targets
 
 Join = Callable[[Any, Any], Any]
 
+Rows = range | np.ndarray
+"""Row numbers on the host. A range has step 1, and needs no copy."""
+
 
 class Revision(NamedTuple):
     """New targets for a shard: for all its examples, or for those in `examples` alone."""
@@ -34,6 +37,7 @@ class Shard:
     matrix: Matrix
     targets: Targets
     head: Head = PLAIN
+    origin: tuple[int, Rows] | None = None  # as placed: where its block of X begins, and its rows
 
     def __len__(self) -> int:
         return len(self.targets.y)
@@ -47,6 +51,14 @@ class Shard:
         if isinstance(examples, slice):
             return self.matrix.take(slice(examples.start * span, examples.stop * span))
         return self.matrix.take(rows_of(examples, span))
+
+    def numbers(self) -> Array:
+        """Each example's first row in the caller's X."""
+        assert self.origin is not None
+        first, rows = self.origin[0], self.origin[1][:: self.head.span]
+        if isinstance(rows, range):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        return self.backend.put(first + rows)
 
     def row_weights(self, dtype: Any) -> Array:
         """A column with, for each matrix row, its example's weight."""
@@ -64,8 +76,9 @@ class Shard:
             yield from (self[slice(start, min(start + most, n))] for start in range(0, n, most))
 
     def revised(self, revision: Revision) -> "Shard":
-        matrix = self.matrix if revision.examples is None else self.rows(revision.examples)
-        return replace(self, matrix=matrix, targets=revision.targets)
+        if revision.examples is None:
+            return replace(self, targets=revision.targets)
+        return Shard(self.backend, self.rows(revision.examples), revision.targets, self.head)
 
 
 class Shards(Protocol):

@@ -4,9 +4,11 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from gpulin.objective.hessian import keeps_tables
 from gpulin.objective.objective import Objective
 from gpulin.objective.profile import Profile
+from gpulin.objective.tables import MOST_STORED_SCORES, keeps_tables
+from gpulin.preconditioners.pooled import MOST_FULL_RANK
+from gpulin.solvers.dual.ascent import dual_ascent
 from gpulin.solvers.iterate import Method
 from gpulin.solvers.l1_multipliers import l1_multipliers, with_soft_margins
 from gpulin.solvers.lbfgs import Lbfgs
@@ -23,6 +25,12 @@ UNSTORED_LBFGS_STEPS = 240
 SQUARED_HINGE_STEPS = 60
 """Past this, rows at the margin keep cutting Newton's steps short."""
 
+DUAL_EXAMPLES = 512
+DUAL_WEIGHTS = {True: 2048, False: 8192}  # by sparsity
+DUAL_STIFFNESS = 1e4  # of a row's curvature to the penalty's
+WHITENED_FEATURES = 48  # for each class: whitening then costs less than a round's epochs
+DUAL_ENTRY_BYTES, DUAL_SCORE_BYTES = {True: 32, False: 4}, 28  # at the peak, beside the budget's
+
 FINEST_FLOAT32_TOL = 1e-6
 FLOAT32_OFFSET = 300  # spreads from zero, at which a feature's scores keep only four digits
 FLOAT32_OUTLIER = 1e4
@@ -34,9 +42,33 @@ class Stage(NamedTuple):
 
     method: Method
     steps: float = math.inf
+    widens: bool = True  # whether it is tried again in float64 before the next
 
 
-def choose(objective: Objective) -> list[Stage]:
+def choose(objective: Objective, spare_bytes: int) -> list[Stage]:
+    first = [Stage(dual_ascent, widens=False)] * suits_dual_ascent(objective, spare_bytes)
+    return first + whole_passes(objective)
+
+
+def suits_dual_ascent(objective: Objective, spare_bytes: int) -> bool:
+    """Small steps pay on the CPU, where no exact preconditioner is cheap and rows are not stiff."""
+    loss, profile, layout = objective.loss, objective.profile, objective.layout
+    if objective.l1 or not objective.l2 or loss.table or not objective.head.outputs_are_scores:
+        return False
+    if objective.shards.backend.name != "numpy" or objective.shards.only() is None:
+        return False
+    needed = DUAL_ENTRY_BYTES[profile.sparse] * profile.stored + DUAL_SCORE_BYTES * profile.scores
+    if needed > spare_bytes or profile.scores > max(MOST_STORED_SCORES, 2 * profile.stored):
+        return False
+    large = profile.examples >= DUAL_EXAMPLES and layout.weights >= DUAL_WEIGHTS[profile.sparse]
+    tame = objective.row_curvature <= DUAL_STIFFNESS * objective.l2
+    # On dense rows, L-BFGS does as well with a logistic loss, and whitening costs d² a row.
+    narrow = layout.features <= min(WHITENED_FEATURES * layout.outputs, MOST_FULL_RANK)
+    pays = profile.sparse or (loss.reaches_zero and narrow)
+    return large and tame and pays and not features_need_float64(profile)
+
+
+def whole_passes(objective: Objective) -> list[Stage]:
     loss, profile = objective.loss, objective.profile
     lbfgs, newton = partial(descend, Lbfgs), partial(descend, Newton)
     if objective.l1 and loss.proximal:

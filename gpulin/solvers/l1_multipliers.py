@@ -13,7 +13,7 @@ import numpy as np
 
 from gpulin.losses import Array
 from gpulin.objective.certificate import lower_bound
-from gpulin.objective.dual import dual_sum, with_duals_at, with_zero_duals
+from gpulin.objective.dual import with_duals_at, with_zero_duals
 from gpulin.objective.l1 import RoundedL1
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
@@ -46,8 +46,7 @@ def l1_multipliers(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
         following = replace(rounded, centres=rounded.multipliers(theta))
         pull, offset = minorant(rounded, point)
         if sigma:
-            following = with_duals_at(following, theta)
-            offset = dual_sum(following, loss)
+            following, offset = with_duals_at(following, loss, theta)
         sparse, value, slack = _with_exact_zeros(
             objective, theta, following.centres, offset + pull @ theta, tol
         )

@@ -28,7 +28,8 @@ def minimise(
             yield latest
             if closed or latest.steps >= last_step:
                 break
-        if latest.steps < last_step and latest.objective.dtype != np.float64:
+        stuck = latest.steps < last_step and remaining[0].widens
+        if stuck and latest.objective.dtype != np.float64:
             latest = replace(latest, objective=latest.objective.widened(), value=np.inf, gap=np.inf)
         else:
             del remaining[0]

@@ -7,8 +7,9 @@ one or two are enough.
 import numpy as np
 
 from gpulin.losses import Array
-from gpulin.objective.hessian import Hessian, StoredHessian, keeps_tables
+from gpulin.objective.hessian import Hessian, StoredHessian
 from gpulin.objective.objective import Objective
+from gpulin.objective.tables import keeps_tables
 from gpulin.preconditioners.base import Inverse
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.solvers.line_search import Move, Point, line_search

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpulin.losses import Array, Loss
 from gpulin.objective.certificate import REACH, loss_if_rounded, lower_bound
-from gpulin.objective.dual import dual_sum, with_duals_at, with_scaled_duals, with_zero_duals
+from gpulin.objective.dual import with_duals_at, with_scaled_duals, with_zero_duals
 from gpulin.objective.objective import Objective
 from gpulin.objective.values import loss_alone
 from gpulin.preconditioners.ladder import Ladder
@@ -78,7 +78,7 @@ class _Bracket:
 
 def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Iterate]:
     objective, sigma, steps = start.objective, start.sigma, start.steps
-    loss, profile, unit = objective.loss, objective.profile, _unit_sigma(objective)
+    loss, profile, unit = objective.loss, objective.profile, unit_sigma(objective)
     assert loss.proximal is not None
     if not sigma:
         objective = with_zero_duals(objective)
@@ -89,7 +89,7 @@ def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
     first = Lbfgs if many_dense and sigma <= unit and not start.separable else Newton
     ladder = Ladder(start.ladder)
     stepper: Lbfgs | Newton = first(objective, ladder)
-    known, stalls = _Bracket(start.theta, start.value), Stalls(objective)
+    known, stalls = _Bracket(start.theta, _value_of(start)), Stalls(objective)
     smoothed = replace(objective, loss=loss.proximal(sigma))
     point = first_point(smoothed, start.theta)
     while True:
@@ -136,6 +136,14 @@ def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
             point = point_at(smoothed, point.theta, stay_coarse)
 
 
+def _value_of(start: Iterate) -> float:
+    """F at a warm start without duals, which the first rounds will leave for worse weights."""
+    objective, theta = start.objective, start.theta
+    if start.sigma or start.value < np.inf or not theta.any():
+        return start.value
+    return float(objective.penalty(theta) + loss_alone(objective, objective.loss, theta))
+
+
 def _dual_step(
     smoothed: Objective, loss: Loss, point: Point, known: _Bracket, tol: float, stalled: bool
 ) -> tuple[Objective, Point, _Bracket]:
@@ -143,8 +151,8 @@ def _dual_step(
     allowed = tol * known.upper
     if known.slack < allowed and residual(smoothed, point) < allowed / 2:
         point = balanced(smoothed, point._replace(coarse=False))
-    objective = replace(with_duals_at(smoothed, point.theta), loss=loss)
-    pull, offset = objective.pull(point.theta, point.gradient), dual_sum(objective, loss)
+    objective, offset = with_duals_at(smoothed, loss, point.theta)
+    objective, pull = replace(objective, loss=loss), objective.pull(point.theta, point.gradient)
     known = _tightened(known, objective, point, (pull, offset), tol)
     if stalled and known.slack < allowed < known.gap:
         bound = rescaled_bound(smoothed, loss, point, pull, (1 - tol) * known.upper)
@@ -188,7 +196,7 @@ def _round(
             return point, steps, solved
 
 
-def _unit_sigma(objective: Objective) -> float:
+def unit_sigma(objective: Objective) -> float:
     """One over the typical target margin, which is each term's loss at zero scores."""
     if objective.loss.cost_sets != "margins":
         return 1.0
@@ -239,7 +247,7 @@ def carried_over(last: Iterate, objective: Objective, theta: Array) -> Iterate:
     # Once the classes are separated, W and C·β no longer change with C.
     scale = min(before.C * objective.l2 / (objective.C * before.l2), 1) if last.separable else 1
     objective = replace(objective, shards=before.shards, dtype=before.dtype, short=before.short)
-    sigma = scale * min(last.sigma, _unit_sigma(objective))
+    sigma = scale * min(last.sigma, unit_sigma(objective))
     objective = with_scaled_duals(objective, scale)
     return replace(start, objective=objective, sigma=sigma, separable=last.separable)
 

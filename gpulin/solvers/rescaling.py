@@ -12,8 +12,9 @@ import numpy as np
 
 from gpulin.losses import Array, Loss
 from gpulin.objective.certificate import lower_bound
-from gpulin.objective.hessian import PIECE_SCORES, Hessian, slope_table
+from gpulin.objective.hessian import Hessian
 from gpulin.objective.objective import Objective
+from gpulin.objective.tables import pieces, slope_table
 from gpulin.objective.values import weighted_sum
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.shards import Revision, Shard, add_up
@@ -79,5 +80,4 @@ def _dual_sum(shard: Shard, loss: Loss, slopes: tuple, change: tuple) -> tuple[A
         fits = (-moves if loss.coupled else np.abs(moves)) <= room
         return weighted_sum(values, piece.targets), np.count_nonzero(~fits)
 
-    most = PIECE_SCORES[shard.backend.name] // shard.head.classes(len(slopes[1]))
-    return add_up(map(sums, shard.pieces(most)))
+    return add_up(map(sums, pieces(shard, len(slopes[1]))))

@@ -82,7 +82,9 @@ def test_a_checkpoint_of_the_first_release_resumes(path, name, options):
     shutil.copy(Path(__file__).parent / "checkpoints" / f"{name}-0.1.0.checkpoint", path)
     afresh = Trainer(backend="numpy", **options).fit(X, y).report_
     resumed = Trainer(backend="numpy", checkpoint=path, **options).fit(X, y).report_
-    assert resumed.history[0].objective < 0.95 * afresh.history[0].objective
+    # That release's file gives a hinge its weights, but no duals.
+    head_start = 1 if name == "hinge" else 0.95
+    assert resumed.history[0].objective < head_start * afresh.history[0].objective
     assert resumed.objective == pytest.approx(afresh.objective, rel=1e-2)
 
 
@@ -97,11 +99,12 @@ def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(monkeypatch, 
     assert_optimal(model, X, y)
 
 
-def test_a_hinge_resumes_with_its_duals(path):
+@pytest.mark.parametrize("recut", [{}, {"memory_limit": 200_000}], ids=["as it was", "streamed"])
+def test_a_hinge_resumes_with_its_duals(path, recut):
     trainer = Trainer("hinge", 0.05, backend="numpy", tol=1e-4)
     history = trainer.fit(X, y).report_.history
     killed(trainer.set_params(checkpoint=path), after=len(history) - 1)
-    resumed = trainer.fit(X, y).report_.history
+    resumed = trainer.set_params(**recut).fit(X, y).report_.history
     # The gap needs good duals as well as good weights: without them it starts where it first did.
     assert resumed[0].gap < history[0].gap / 100
     assert len(resumed) < len(history) / 2

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from gpulin import Candidates, Trainer
 from gpulin.fitting import fit, memory
-from gpulin.objective import hessian
+from gpulin.objective import tables
 from tests.scaling.support import assert_optimal, blobs, mapped
 
 
@@ -64,12 +64,12 @@ def test_tables_are_budgeted_whenever_the_solver_keeps_them(monkeypatch, options
 
     def compared(problem, start, *args):
         budget = memory.budget_for(problem.options, problem.form, problem.examples.extent, 3)
-        kept = hessian.keeps_tables(start.objective.loss, start.objective.profile.scores)
+        kept = tables.keeps_tables(start.objective.loss, start.objective.profile.scores)
         agreed.append(bool(budget.tables) == kept)
         return solve(problem, start, *args)
 
     monkeypatch.setattr(fit, "solve", compared)
-    monkeypatch.setattr(hessian, "MOST_STORED_SCORES", most_scores)
+    monkeypatch.setattr(tables, "MOST_STORED_SCORES", most_scores)
     Trainer(backend="numpy", **options).fit(*blobs(30))
     assert agreed == [True]
 

@@ -7,6 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpulin import loss_and_grad, score_loss_and_grad
+from gpulin.backends.numpy import NUMPY
 from gpulin.backends.reference import BOUNDS, dtype_named, relative_error
 from tests.training.oracles import EVERY_LOSS, blobs, row_losses
 
@@ -148,3 +149,11 @@ def test_bad_shapes_and_options_are_named(device):
             on(device, *arrays, **options)
     with pytest.raises(ValueError, match="S contains NaN"):
         score_loss_and_grad(device.put(np.full((2, 3), np.nan)), [0, 1])
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_adjoint_of_a_few_slopes_in_many_classes_over_several_chunks(order):
+    random = np.random.default_rng(0)
+    X, slopes = random.normal(size=(5000, 3)), np.zeros((5000, 70), order=order)
+    slopes[np.arange(5000), random.integers(70, size=5000)] = 1
+    np.testing.assert_allclose(NUMPY.matrix(X).adjoint(slopes), slopes.T @ X, atol=1e-12)

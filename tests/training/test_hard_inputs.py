@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from gpulin import Candidates, Trainer
-from gpulin.objective import hessian
+from gpulin.objective import tables
 from tests.scaling.support import blobs
 from tests.training.judge import Judge
 from tests.training.oracles import HINGES, SMOOTH
@@ -83,7 +83,7 @@ def test_rows_of_no_weight_change_nothing(device, loss):
 
 @pytest.mark.parametrize("loss", SMOOTH)
 def test_a_fit_too_large_to_keep_its_curvature_is_as_good(monkeypatch, loss):
-    monkeypatch.setattr(hessian, "MOST_STORED_SCORES", 0)
+    monkeypatch.setattr(tables, "MOST_STORED_SCORES", 0)
     X, y = table()
     X[:, 20] = X[:, 20] * 1000 + 20240101
     assert_minimal(Trainer(loss, backend="numpy").fit(scipy.sparse.csr_array(X), y), X, y)

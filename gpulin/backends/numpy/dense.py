@@ -96,7 +96,8 @@ def _if_sparse(slopes: Array) -> Any:
     (n, K), probe = slopes.shape, slopes[:: max(len(slopes) // 8, 1)]
     if 20 * np.count_nonzero(probe) > probe.size:
         return None
-    by_class, flat = slopes.flags.f_contiguous, slopes.ravel(order="K")
+    by_class = slopes.strides[0] < slopes.strides[1]
+    flat = slopes.ravel(order="F" if by_class else "C")
     at = np.flatnonzero(flat != 0)
     major, minor = np.divmod(at, n if by_class else K)
     return csr_array((flat[at], (major, minor) if by_class else (minor, major)), (K, n))

@@ -55,7 +55,9 @@ class SparseMatrix(ChunkedMatrix):
         peaks = np.zeros(self.shape[1])
         for start in range(0, self.stored, PEAK_ENTRIES):
             run = slice(start, start + PEAK_ENTRIES)
-            np.maximum.at(peaks, self.X.indices[run], np.abs(self.X.data[run], dtype=np.float64))
+            # `at` is 20 times slower on the dtype object of an unpickled array.
+            sizes = np.abs(self.X.data[run], dtype=np.float64).view(peaks.dtype)
+            np.maximum.at(peaks, self.X.indices[run], sizes)
         return peaks
 
     def take(self, rows: Array | slice) -> "SparseMatrix":

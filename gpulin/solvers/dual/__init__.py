@@ -1,0 +1,1 @@
+"""Dual ascent on small blocks of rows, on the CPU."""
