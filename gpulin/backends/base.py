@@ -73,6 +73,9 @@ class Matrix(Protocol):
     def take(self, rows: Array | slice) -> "Matrix":
         """These rows, in this order. A slice shares memory."""
 
+    def take_columns(self, columns: Array, dtype: Any) -> "Matrix":
+        """A copy of these columns, which ascend."""
+
     def compact(self) -> tuple[Array | slice, "Matrix"]:
         """The columns in use, ascending, and the matrix of only those. Costs O(stored)."""
 

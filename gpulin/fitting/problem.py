@@ -26,7 +26,6 @@ from gpulin.shards.choices import Choices
 from gpulin.shards.examples import Examples, on_backend
 from gpulin.shards.part import is_in_host_memory, is_mapped
 from gpulin.shards.placing import Placement
-from gpulin.solvers.choice import features_need_float64
 
 ALL = slice(None)
 
@@ -71,7 +70,7 @@ class Problem:
         objective = Objective(
             shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, placed.head, short
         )
-        if by_default and dtype != np.float64 and features_need_float64(profile):
+        if by_default and dtype != np.float64 and profile.needs_float64:
             objective = objective.widened()
         if certified and form.intercept:
             weights, means = label_moments(objective)

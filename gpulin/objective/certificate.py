@@ -40,9 +40,12 @@ def lower_bound(objective: Objective, theta: Array, pull: Array, offset: Array |
         reach = REACH * np.abs(layout.split(theta)[0]) + 1 / objective.profile.spread
         return _sound(*objective.read(offset - (sizes * reach).sum()))
     # Scaled until no entry is past l1, v costs nothing. With l2 it may be better left as it is.
+    offset, largest = objective.read(offset, sizes.max())
+    scaled = _sound(offset * l1 / max(largest, l1))
+    if not l2:
+        return scaled
     beyond = np.maximum(sizes - l1, 0)
-    offset, largest, squares = objective.read(offset, sizes.max(), (beyond * beyond).sum())
-    return max(_sound(offset * l1 / max(largest, l1)), _sound(offset - squares / (2 * l2 + TINY)))
+    return max(scaled, _sound(offset - float((beyond * beyond).sum()) / (2 * l2)))
 
 
 def _sound(bound: float) -> float:

@@ -1,4 +1,4 @@
-"""The L1 penalty: its proximal step, and F with that penalty's corners rounded."""
+"""The L1 penalty: its proximal step, and F in the forms where that penalty is smooth."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,13 @@ import numpy as np
 
 from gpulin.losses import Array
 from gpulin.objective.objective import LONGEST_STEP, Objective
+
+NEARNESS = 0.5
+"""Of |gradient/weight|, added to the ridge so that a step seldom carries a weight far past zero
+(Coleman and Li, 1996). With all of it, none would get there."""
+
+HELD = 1e6
+"""Of a row's curvature: the ridge that makes a preconditioner leave a weight at zero."""
 
 
 def shrink(values: Array, amount: Array | float) -> Array:
@@ -38,8 +45,25 @@ class RoundedL1(Objective):
         return self.l2 / 2 * (w @ w) + u @ w - (move / self.sigma) @ move / 2
 
     def weight_ridge(self, theta: Array, gradient: Array) -> Array:
-        count = self.layout.weights
         held = np.abs(self.multipliers(theta)) < self.l1
-        # Without l2 some directions are flat. This bounds a step along one, and fades as g does.
-        caution = np.abs(gradient[:count]) / (LONGEST_STEP * (np.abs(theta[:count]) + self.units))
-        return (self.l2 + np.where(held, self.sigma, caution)).astype(self.dtype)
+        ridge = np.where(held, self.sigma, _caution(theta, gradient, len(held), self.units))
+        return (ridge + self.l2).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Orthant(Objective):
+    """For the Hessian where the `inert` weights stay at zero, and the others keep their signs."""
+
+    def weight_ridge(self, theta: Array, gradient: Array) -> Array:
+        held = HELD * self.row_curvature * self.profile.examples
+        count = self.layout.weights
+        w, g = np.abs(theta[:count]), np.abs(gradient[:count])
+        free = _caution(theta, gradient, count, self.profile.squared_norm**-0.5)
+        free += NEARNESS * g / np.where(w > 0, w, np.inf)
+        ridge: Array = np.where(self.inert, held, np.minimum(free, held))
+        return (ridge + self.l2).astype(self.dtype)
+
+
+def _caution(theta: Array, gradient: Array, count: int, units: Array | float) -> Array:
+    """Without l2 some directions are flat. This bounds a step along one, and fades as g does."""
+    return np.abs(gradient[:count]) / (LONGEST_STEP * (np.abs(theta[:count]) + units))

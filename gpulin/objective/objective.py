@@ -1,6 +1,6 @@
 """F(θ) = l2/2 ‖W‖² + l1 ‖W‖₁ + C Σ wᵢ loss(sᵢ, yᵢ)."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -117,7 +117,13 @@ class Objective:
     label_weights: Array = None  # with an intercept: each label's total weight,
     label_means: Array = None  # and its mean row, about the centre
     inert: Array = None  # without a penalty: for each weight, whether it has no effect on F
+    share: float = 1.0  # of X's entries that are in the shards
     meter: Meter = field(default_factory=Meter)
+
+    @classmethod
+    def of(cls, other: "Objective", **changes: Any) -> Self:
+        """This kind of objective, on the same problem."""
+        return cls(**{each.name: getattr(other, each.name) for each in fields(Objective)} | changes)
 
     @property
     def xp(self) -> Any:
@@ -155,7 +161,7 @@ class Objective:
         return profile.stored * per_entry + entries * rates.entry
 
     def charge(self, passes: float) -> None:
-        self.meter.passes += passes
+        self.meter.passes += passes * self.share
         self.meter.seconds += passes * self.pass_seconds + 40 * self.rates.call
 
     def evaluate(self, theta: Array, coarse: bool = False) -> tuple[Array, Array]:

@@ -19,6 +19,9 @@ FAR_OFFSET = 3
 LEAST_SPREAD = 1e-100
 """A narrower column counts as constant: its squares would vanish."""
 
+FLOAT32_OFFSET = 300  # spreads from zero, at which a feature's scores keep only four digits
+FLOAT32_OUTLIER = 1e4
+
 WILD_SCALE = 30
 """Of a sparse column's root mean square to its typical entry: past it, outliers set the first."""
 
@@ -36,13 +39,15 @@ class Profile:
     squared_norm: float = 1.0  # of a typical row about the centre
     scale_ratio: float = 1.0  # of the widest feature to the narrowest
     offset_ratio: float = 1.0  # of a feature's distance from zero to its width, at worst
-    outlier_ratio: float = (
-        1.0  # of the most unusual row's distance from the centre to a typical row's
-    )
+    outlier_ratio: float = 1.0  # of the furthest row's distance from the centre to a typical one
 
     @property
     def mean_weight(self) -> float:
         return self.weight / self.examples
+
+    @property
+    def needs_float64(self) -> bool:
+        return self.offset_ratio > FLOAT32_OFFSET or self.outlier_ratio > FLOAT32_OUTLIER
 
     @cached_property
     def magnitudes(self) -> Array:

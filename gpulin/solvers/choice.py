@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 from gpulin.objective.objective import Objective
-from gpulin.objective.profile import Profile
 from gpulin.objective.tables import MOST_STORED_SCORES, keeps_tables
 from gpulin.preconditioners.pooled import MOST_FULL_RANK
 from gpulin.solvers.dual.ascent import dual_ascent
@@ -15,6 +14,7 @@ from gpulin.solvers.lbfgs import Lbfgs
 from gpulin.solvers.newton import Newton
 from gpulin.solvers.proximal_point import proximal_point, shrinking_penalty
 from gpulin.solvers.smooth import descend
+from gpulin.solvers.working_sets import working_sets
 
 LBFGS_STEPS = 80
 """L-BFGS needs the fewest passes on most problems, but Newton's method does not bog down."""
@@ -25,6 +25,10 @@ UNSTORED_LBFGS_STEPS = 240
 SQUARED_HINGE_STEPS = 60
 """Past this, rows at the margin keep cutting Newton's steps short."""
 
+WORKING_SET_FEATURES, WORKING_SET_ENTRY_BYTES = 256, 24
+WORKING_SET_STEPS = 200
+"""Steps within an orthant can jam on correlated features."""
+
 DUAL_EXAMPLES = 512
 DUAL_WEIGHTS = {True: 2048, False: 8192}  # by sparsity
 DUAL_STIFFNESS = 1e4  # of a row's curvature to the penalty's
@@ -32,8 +36,6 @@ WHITENED_FEATURES = 48  # for each class: whitening then costs less than a round
 DUAL_ENTRY_BYTES, DUAL_SCORE_BYTES = {True: 32, False: 4}, 28  # at the peak, beside the budget's
 
 FINEST_FLOAT32_TOL = 1e-6
-FLOAT32_OFFSET = 300  # spreads from zero, at which a feature's scores keep only four digits
-FLOAT32_OUTLIER = 1e4
 FLOAT32_CONDITION = 1e5  # of a row's curvature to the penalty's, for a squared hinge's margins
 
 
@@ -46,8 +48,20 @@ class Stage(NamedTuple):
 
 
 def choose(objective: Objective, spare_bytes: int) -> list[Stage]:
-    first = [Stage(dual_ascent, widens=False)] * suits_dual_ascent(objective, spare_bytes)
-    return first + whole_passes(objective)
+    stages = whole_passes(objective)
+    if suits_dual_ascent(objective, spare_bytes):
+        return [Stage(dual_ascent, widens=False), *stages]
+    if suits_working_sets(objective, spare_bytes):
+        return [Stage(working_sets, WORKING_SET_STEPS), *stages]
+    return stages
+
+
+def suits_working_sets(objective: Objective, spare_bytes: int) -> bool:
+    """Tall dense X uses most of its columns, and with few an exact preconditioner is cheap."""
+    profile, features = objective.profile, objective.layout.features
+    wide = features >= WORKING_SET_FEATURES and (profile.sparse or features > profile.rows)
+    fits = WORKING_SET_ENTRY_BYTES * profile.stored <= spare_bytes
+    return objective.l1 > 0 and wide and fits and objective.shards.only() is not None
 
 
 def suits_dual_ascent(objective: Objective, spare_bytes: int) -> bool:
@@ -65,7 +79,7 @@ def suits_dual_ascent(objective: Objective, spare_bytes: int) -> bool:
     # On dense rows, L-BFGS does as well with a logistic loss, and whitening costs d² a row.
     narrow = layout.features <= min(WHITENED_FEATURES * layout.outputs, MOST_FULL_RANK)
     pays = profile.sparse or (loss.reaches_zero and narrow)
-    return large and tame and pays and not features_need_float64(profile)
+    return large and tame and pays and not profile.needs_float64
 
 
 def whole_passes(objective: Objective) -> list[Stage]:
@@ -88,10 +102,6 @@ def whole_passes(objective: Objective) -> list[Stage]:
     if profile.sparse or loss.reaches_zero:
         return [Stage(newton)]
     return [Stage(lbfgs, LBFGS_STEPS), Stage(newton)]
-
-
-def features_need_float64(profile: Profile) -> bool:
-    return profile.offset_ratio > FLOAT32_OFFSET or profile.outlier_ratio > FLOAT32_OUTLIER
 
 
 def needs_float64(objective: Objective, tol: float) -> bool:

@@ -7,7 +7,7 @@ end of a round are the duals of the certificate.
 """
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -122,12 +122,8 @@ def _rounded(objective: Objective, theta: Array) -> RoundedL1:
     sigma = l1 * layout.features * profile.squared_norm**-0.5 * spread**2
     # However narrow a feature is, its rounding must be a small part of F.
     sigma += l1**2 * layout.weights / (objective.C * profile.weight)
-    return RoundedL1(
-        **{field.name: getattr(objective, field.name) for field in fields(Objective)},
-        centres=l1 * np.sign(theta[: layout.weights]),
-        sigma=sigma,
-        units=1 / spread,
-    )
+    centres = l1 * np.sign(theta[: layout.weights])
+    return RoundedL1.of(objective, centres=centres, sigma=sigma, units=1 / spread)
 
 
 def _with_exact_zeros(

@@ -72,6 +72,11 @@ class Newton:
         self.ladder = ladder
 
     def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
+        return line_search(
+            objective, point, self.direction(objective, point, gradient_goal), FLATNESS
+        )
+
+    def direction(self, objective: Objective, point: Point, gradient_goal: float) -> Array:
         kind = StoredHessian if keeps_tables(objective.loss, objective.profile.scores) else Hessian
         hessian = kind(objective, point.theta, point.gradient, point.value)
         self.ladder.prepare_for_solve(hessian)
@@ -79,4 +84,4 @@ class Newton:
             hessian, self.ladder.apply, point.gradient, gradient_goal, objective.short is not None
         )
         self.ladder.learn(products)
-        return line_search(objective, point, step, FLATNESS)
+        return step

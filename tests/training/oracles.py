@@ -101,6 +101,17 @@ def blobs(n, d=5, K=3, *, spread=1.0, seed=0):
     return random.normal(size=(K, d))[y] * spread + random.normal(size=(n, d)), y
 
 
+def documents(n=700, d=900, K=4):
+    """Unit rows of words with Zipf's frequencies, some of which lean to a class."""
+    random = np.random.default_rng(0)
+    y = random.permutation(n) % K
+    words = (d ** random.random((n, 20))).astype(int) - 1
+    words[:, :3] = words[:, :3] // K * K + y[:, None]
+    X = scipy.sparse.csr_array((np.ones(20 * n), words.ravel(), np.arange(n + 1) * 20), (n, d))
+    X.sum_duplicates()
+    return scipy.sparse.csr_array(X / np.sqrt((X * X).sum(axis=1))[:, None]), y
+
+
 def hard_problem(kind, n, d, K):
     X, y = blobs(n, 2 * n if kind == "wide" else d, K, spread=0.7, seed=len(kind))
     random = np.random.default_rng(1)

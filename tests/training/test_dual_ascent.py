@@ -10,20 +10,9 @@ from gpulin.solvers import choice
 from tests.scaling.support import after_iterate
 from tests.training.awkward import awkward
 from tests.training.judge import verdict
-from tests.training.oracles import HINGES, SMOOTH, blobs, objective
+from tests.training.oracles import HINGES, SMOOTH, blobs, documents, objective
 
 EVERY_LOSS = pytest.mark.parametrize("loss", SMOOTH + HINGES)
-
-
-def documents(n=700, d=900, K=4):
-    """Unit rows of words with Zipf's frequencies, some of which lean to a class."""
-    random = np.random.default_rng(0)
-    y = random.permutation(n) % K
-    words = (d ** random.random((n, 20))).astype(int) - 1
-    words[:, :3] = words[:, :3] // K * K + y[:, None]
-    X = scipy.sparse.csr_array((np.ones(20 * n), words.ravel(), np.arange(n + 1) * 20), (n, d))
-    X.sum_duplicates()
-    return scipy.sparse.csr_array(X / np.sqrt((X * X).sum(axis=1))[:, None]), y
 
 
 def embeddings():

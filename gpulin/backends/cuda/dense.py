@@ -48,6 +48,9 @@ class DenseMatrix(CudaMatrix):
     def take(self, rows: Array | slice) -> "DenseMatrix":
         return replace(self, X=self.X[rows])
 
+    def take_columns(self, columns: Array, dtype: Any) -> "DenseMatrix":
+        return replace(self, X=self.X.take(columns, axis=1).astype(dtype, copy=False))
+
     def compact(self) -> tuple[slice, "DenseMatrix"]:
         return slice(None), self
 

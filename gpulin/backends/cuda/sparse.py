@@ -94,6 +94,16 @@ class SparseMatrix(CudaMatrix):
         places = xp.arange(stored) + (starts - ends[:-1])[_owners(xp, ends, stored)]
         return replace(self, rows=csr_rows(ends, indices[places], values[places]))
 
+    def take_columns(self, columns: Array, dtype: Any) -> "SparseMatrix":
+        xp, (offsets, indices, values, _) = self.device.xp, self.rows
+        places = xp.full(self.d, -1, indices.dtype)
+        places[columns] = xp.arange(len(columns), dtype=indices.dtype)
+        renumbered = places[indices]
+        kept = xp.flatnonzero(renumbered >= 0)
+        values = values[kept].astype(dtype, copy=False)
+        rows = csr_rows(xp.searchsorted(kept, offsets), renumbered[kept], values)
+        return replace(self, rows=rows, d=len(columns))
+
     def compact(self) -> tuple[Array, "SparseMatrix"]:
         xp, indices = self.device.xp, self.rows.indices
         columns = xp.unique(indices)

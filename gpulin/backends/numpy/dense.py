@@ -74,6 +74,9 @@ class DenseMatrix(ChunkedMatrix):
     def take(self, rows: Array | slice) -> "DenseMatrix":
         return DenseMatrix(self.X[rows])
 
+    def take_columns(self, columns: Array, dtype: Any) -> "DenseMatrix":
+        return DenseMatrix(self.X.take(columns, axis=1).astype(dtype, copy=False))
+
     def compact(self) -> tuple[slice, "DenseMatrix"]:
         return slice(None), self
 

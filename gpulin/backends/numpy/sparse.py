@@ -64,6 +64,11 @@ class SparseMatrix(ChunkedMatrix):
         adjacent = isinstance(rows, slice) and rows.step in (None, 1)
         return SparseMatrix(self._view(rows) if adjacent else self.X[rows])
 
+    def take_columns(self, columns: Array, dtype: Any) -> "SparseMatrix":
+        X = self.X[:, columns]
+        X.data = X.data.astype(dtype, copy=False)
+        return SparseMatrix(X)
+
     def compact(self) -> tuple[Array, "SparseMatrix"]:
         d, indices = self.shape[1], self.X.indices
         if d > 16 * self.stored:
