@@ -37,7 +37,7 @@ from gpulin.prediction.predictor import Predictor
 from gpulin.shards.choices import Choices
 from gpulin.shards.examples import Examples, LabelledRows
 from gpulin.solvers.iterate import Stop
-from gpulin.solvers.stochastic import Position
+from gpulin.solvers.online.position import Position
 
 
 def _has_probabilities(trainer: "Trainer") -> bool:

@@ -18,7 +18,7 @@ from gpulin.objective.objective import Objective, loss_and_grad
 from gpulin.objective.tables import Entries
 from gpulin.saving.storage import FilePath, read_arrays, require_writable, write_arrays
 from gpulin.solvers.iterate import Iterate, Stop
-from gpulin.solvers.stochastic import Position
+from gpulin.solvers.online.position import Position
 
 FORMAT, VERSION = "checkpoint", 1
 

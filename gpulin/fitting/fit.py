@@ -24,7 +24,8 @@ from gpulin.solvers.choice import Stage, choose, needs_float64
 from gpulin.solvers.gradient_descent import gradient_descent
 from gpulin.solvers.iterate import Iterate, Stop
 from gpulin.solvers.minimise import minimise
-from gpulin.solvers.stochastic import Position, stochastic
+from gpulin.solvers.online.position import Position
+from gpulin.solvers.online.stochastic import stochastic
 
 FINEST_TOL = {True: 1e-10, False: 1e-15}
 """By whether X is float32 or narrower. Such data do not define F any more closely."""

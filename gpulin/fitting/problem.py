@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.arrays import arithmetic_dtype, is_short_float
+from gpulin.arrays import arithmetic_dtype, is_on_device, is_short_float
 from gpulin.backends import select
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
@@ -157,5 +157,9 @@ def opened(options: Options, examples: Any) -> Iterator[tuple[Backend, Any]]:
         with select.working(NUMPY):
             yield NUMPY, examples
     else:
-        with on_backend(options.backend, outputs, [examples]) as (backend, (examples,)):
+        name = options.backend
+        # A step on one batch is too small to be worth a card's launches.
+        if options.method == "sgd" and select.requested(name) == "auto":
+            name = name if is_on_device(examples.X) else "numpy"
+        with on_backend(name, outputs, [examples]) as (backend, (examples,)):
             yield backend, examples

@@ -46,7 +46,7 @@ class RoundedL1(Objective):
 
     def weight_ridge(self, theta: Array, gradient: Array) -> Array:
         held = np.abs(self.multipliers(theta)) < self.l1
-        ridge = np.where(held, self.sigma, _caution(theta, gradient, len(held), self.units))
+        ridge: Array = np.where(held, self.sigma, _caution(theta, gradient, len(held), self.units))
         return (ridge + self.l2).astype(self.dtype)
 
 

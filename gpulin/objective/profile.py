@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulin.arrays import arithmetic_dtype
 from gpulin.losses import Array
 from gpulin.shards import Revision, Shard, Shards
 
@@ -143,17 +144,21 @@ def _centre_and_spread(shard: Shard) -> tuple[Array, ...]:
     """Each times the shard's rows."""
     xp, (n, d) = shard.backend.xp, shard.matrix.shape
     m = min(n, SAMPLE_ROWS, max(SAMPLE_ENTRIES // d, 3))
-    sample = shard.matrix.take(xp.arange(m) * n // m).dense(np.float64)
+    sample = shard.matrix.take(xp.arange(m) * n // m)
+    sample = sample.dense(arithmetic_dtype(sample.dtype))
     return tuple(medians * n for medians in _medians(sample))
 
 
 def _medians(sample: Array) -> tuple[Array, Array]:
     """Of each column, and of its non-zero distances from that. Outliers move neither."""
-    m, d = sample.shape
-    centre = np.sort(sample, axis=0)[m // 2]
-    distances = np.sort(np.abs(sample - centre), axis=0)
-    middle_of_nonzero = m - 1 - (distances > 0).sum(axis=0) // 2
-    return centre, distances[middle_of_nonzero, np.arange(d, like=sample)]
+    (m, d), columns = sample.shape, sample.T.copy()
+    columns.sort()
+    centre = columns[:, m // 2].copy()
+    columns -= centre[:, None]
+    np.abs(columns, out=columns).sort()
+    middle_of_nonzero = m - 1 - (columns > 0).sum(axis=1) // 2
+    distance = columns[np.arange(d, like=sample), middle_of_nonzero]
+    return centre.astype(np.float64), distance.astype(np.float64)
 
 
 def _with_leverage(shard: Shard, centre: Array, unit: Array) -> Revision:

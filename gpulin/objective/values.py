@@ -4,29 +4,30 @@ import numpy as np
 
 from gpulin.losses import Array, Loss, Targets
 from gpulin.objective.objective import Objective
-from gpulin.shards import Shard
+from gpulin.shards import Shard, add_up
 
 
 def loss_alone(objective: Objective, loss: Loss, theta: Array) -> Array:
     """C Σ w·loss."""
     objective.charge(0.5)
-    return objective.C * objective.shards.sum(_total, loss, *objective.model(theta), False)[0]
+    return objective.C * objective.shards.sum(_totals, loss, *objective.model(theta), False)[0]
 
 
-def mistakes(objective: Objective, theta: Array) -> float:
-    """The weight of the examples whose loss has any slope."""
+def loss_and_mistakes(objective: Objective, theta: Array) -> list[float]:
+    """C Σ w·loss, and the weight of the examples whose loss has any slope."""
     objective.charge(0.5)
-    return float(objective.shards.sum(_total, objective.loss, *objective.model(theta), True)[0])
+    losses, wrong = objective.shards.sum(_totals, objective.loss, *objective.model(theta), True)
+    return objective.read(objective.C * losses, wrong)
 
 
 def weighted_sum(values: Array, targets: Targets) -> Array:
     return (values if targets.weights is None else values * targets.weights).sum(dtype=np.float64)
 
 
-def _total(shard: Shard, loss: Loss, W: Array, b: Array | None, count: bool) -> tuple[Array]:
-    def total(examples: slice, S: Array) -> Array:
+def _totals(shard: Shard, loss: Loss, W: Array, b: Array | None, count: bool) -> tuple[Array, ...]:
+    def totals(examples: slice, S: Array) -> tuple[Array, ...]:
         targets = shard.targets[examples]
-        values = shard.backend.row_loss(loss, S, targets, S)
-        return weighted_sum((S != 0).any(axis=1) if count else values, targets)
+        losses = weighted_sum(shard.backend.row_loss(loss, S, targets, S), targets)
+        return (losses, weighted_sum((S != 0).any(axis=1), targets)) if count else (losses,)
 
-    return (sum(shard.matrix.map_scores(total, W, b, shard.head)),)
+    return add_up(shard.matrix.map_scores(totals, W, b, shard.head))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpulin.losses import Array
 from gpulin.objective.objective import Objective
-from gpulin.objective.values import loss_alone, mistakes
+from gpulin.objective.values import loss_alone, loss_and_mistakes
 from gpulin.solvers.iterate import Iterate, Stop
 from gpulin.solvers.line_search import point_at
 from gpulin.solvers.smooth import duality_gap
@@ -18,20 +18,21 @@ class Review:
         self.best, self.idle = math.inf, 0
 
     def __call__(self, objective: Objective, theta: Array, steps: int) -> Iterate:
-        # The gap needs a gradient too, and cannot close while F is still falling quickly.
-        if self.idle and self.tol and objective.loss.penalised:
+        gap = math.inf
+        if not objective.loss.penalised:
+            value, mistakes = loss_and_mistakes(objective, theta)
+        elif self.idle and self.tol:  # the gap needs a gradient, and is open while F falls quickly
             point = point_at(objective, theta)
             value, gap = point.value, duality_gap(objective, point, self.tol)
         else:
             value = float(objective.penalty(theta) + loss_alone(objective, objective.loss, theta))
-            gap = math.inf
         if not math.isfinite(value):
             raise ValueError(f"the fit diverged: learning_rate={self.rate} is too large for X")
         iterate = Iterate(objective, theta, value, gap, steps)
 
         measure, gain = value, self.tol * value
         if not objective.loss.penalised:
-            measure, gain = mistakes(objective, theta), self.tol * objective.profile.weight
+            measure, gain = mistakes, self.tol * objective.profile.weight
             if not measure:
                 return replace(iterate, stop=Stop.NO_MISTAKES)
         self.idle = 0 if measure < self.best - gain else self.idle + 1

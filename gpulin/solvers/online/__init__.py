@@ -1,0 +1,1 @@
+"""Methods that step after each batch of rows: SGD and the perceptron."""
