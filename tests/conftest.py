@@ -9,6 +9,7 @@ import scipy.sparse
 from gpulin.backends import cuda
 from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
+from gpulin.shards import relay
 from tests.emulator.device import DeviceCsr, EmulatedDevice
 
 
@@ -54,6 +55,8 @@ class Emulator(DeviceUnderTest):
 def emulator(monkeypatch):
     card = EmulatedDevice()
     monkeypatch.setattr(cuda.device, "open_device", lambda: card)
+    # Tests are small, and would otherwise never run a solver where a large problem's runs.
+    monkeypatch.setattr(relay, "MOST_WEIGHTS", 0)
     return Emulator("emulator", cuda.open_backend(), card)
 
 

@@ -82,6 +82,9 @@ class Matrix(Protocol):
     def dense(self, dtype: Any) -> Array:
         """All rows as a dense array, not to be written to. For small samples."""
 
+    def on_host(self) -> Any:
+        """The rows as a NumPy array or SciPy CSR."""
+
 
 class Backend(Protocol):
     name: str

@@ -4,7 +4,7 @@ They are constants and not timings, so that a fit takes the same steps every tim
 ratios matter, and only to within a small factor.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,17 @@ class Rates:
     product: float  # one float32 operation of a large matrix product
     factor: float  # one float64 operation of a Cholesky factorisation
     column: float  # the serial part of a factorisation, for each column
-    batches: bool  # whether many small factorisations are better done in one call
+    batched_side: int  # up to which many matrices are better inverted in one call
 
 
 RATES = {
     # Measured on two cores of an AMD EPYC with OpenBLAS.
-    "numpy": Rates(2e-6, 3e-10, 4e-12, 2e-11, 5e-7, batches=False),
-    # From a data-centre card's data sheet: 2 TB/s and 30 TFLOP/s.
-    "cuda": Rates(1e-5, 3e-12, 3e-14, 2e-13, 2e-6, batches=True),
+    "numpy": Rates(2e-6, 3e-10, 4e-12, 2e-11, 5e-7, batched_side=48),
+    # From a data-centre card's data sheet: 2 TB/s and 30 TFLOP/s. cuBLAS's batched LU is meant
+    # for small matrices.
+    "cuda": Rates(1e-5, 3e-12, 3e-14, 2e-13, 2e-6, batched_side=256),
 }
+
+_HOST = RATES["numpy"]
+RELAYED = replace(RATES["cuda"], factor=_HOST.factor, batched_side=_HOST.batched_side)
+"""Sums over examples on a card, and factorisations on the host."""

@@ -18,6 +18,8 @@ from gpulin.backends import cuda, select
 from gpulin.backends.base import Backend
 from gpulin.backends.heads import PLAIN
 from gpulin.backends.numpy import NUMPY
+from gpulin.backends.rates import RATES
+from gpulin.shards.relay import Relay, each_array
 from gpulin.shards.shard import Join, Revision, Shard, Shards, add_up
 
 FAN_IN = 8
@@ -95,11 +97,8 @@ class _Call:
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         # Copies, since the solver may change its arrays before they are sent.
-        self.function, self.args = function, _each_array(np.array, args)
+        self.function, self.args = function, each_array(np.array, args)
         self.nbytes = sum(arg.nbytes for arg in args if isinstance(arg, np.ndarray))
-
-    def on(self, backend: Backend) -> tuple[Any, ...]:
-        return self.function, *_each_array(backend.put, self.args)
 
 
 @dataclass(frozen=True)
@@ -110,6 +109,7 @@ class ClusterShards:
     holdings: tuple[Any, ...]  # a future for each seat
     fetch: Callable[[np.random.Generator], Iterator[Shard]]  # the examples as placed, to the client
     backend: Backend = NUMPY
+    rates, is_whole = RATES["numpy"], False
 
     def sum(
         self, terms: Callable[..., tuple[Any, ...]], *args: Any, join: Join = add
@@ -119,7 +119,7 @@ class ClusterShards:
             runs = (sums[start : start + FAN_IN] for start in range(0, len(sums), FAN_IN))
             sums = [client.submit(add_up, run, join, pure=False) for run in runs]
         # Solvers write into their sums, and a message's memory may be read-only.
-        return _each_array(
+        return each_array(
             lambda a: np.require(a, requirements="W"), add_up(gathered(client, sums), join)
         )
 
@@ -129,8 +129,8 @@ class ClusterShards:
     def shuffled(self, random: np.random.Generator) -> Iterator[Shard]:
         return self.fetch(random)
 
-    def only(self) -> None:
-        return None
+    def only(self) -> Shard:
+        raise NotImplementedError("shards on a cluster are never whole")
 
     def _submit(
         self, task: Any, function: Callable[..., Any], args: tuple[Any, ...], *more: Any
@@ -151,17 +151,10 @@ def gpulin_weights(call: _Call) -> _Call:
 
 
 def gpulin_sum(blocks: list[Any], holding: Holding, call: _Call, join: Join) -> tuple[Any, ...]:
-    backend = holding.shards.backend
-    with select.working(backend):
-        sums = holding.shards.sum(*call.on(backend), join=join)
-        return tuple(backend.get(s) if isinstance(s, backend.xp.ndarray) else s for s in sums)
+    with select.working(holding.shards.backend):
+        return Relay(holding.shards).sum(call.function, *call.args, join=join)
 
 
 def gpulin_map(blocks: list[Any], holding: Holding, call: _Call) -> Holding:
-    backend = holding.shards.backend
-    with select.working(backend):
-        return Holding(holding.shards.map(*call.on(backend)))
-
-
-def _each_array(convert: Callable[[Any], Any], values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(convert(value) if isinstance(value, np.ndarray) else value for value in values)
+    with select.working(holding.shards.backend):
+        return Holding(Relay(holding.shards).map(call.function, *call.args).shards)

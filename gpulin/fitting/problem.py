@@ -26,6 +26,7 @@ from gpulin.shards.choices import Choices
 from gpulin.shards.examples import Examples, on_backend
 from gpulin.shards.part import is_in_host_memory, is_mapped
 from gpulin.shards.placing import Placement
+from gpulin.shards.relay import for_the_solver
 
 ALL = slice(None)
 
@@ -57,18 +58,23 @@ class Problem:
         budget = replace(budget_for(options, form, used.extent, len(examples.classes)), spent=spent)
         self.placement = Placement(options.backend, budget, form.margins, form.label_features)
         self.placed = placed = used.place(backend, self.placement)
-        self.backend, stored = placed.shards.backend, placed.stored_dtype
-
+        shards, stored = placed.shards, placed.stored_dtype
         dtype, by_default = arithmetic_dtype(stored), options.method == "auto"
+        if by_default:
+            shards = for_the_solver(shards, form.outputs, used.extent.features + form.intercept)
+        self.backend, head = shards.backend, placed.head
+        if relayed := self.backend is not placed.shards.backend:
+            head = head.converted(placed.shards.backend.get)
+
         certified = by_default or (form.loss.penalised and options.tolerance > 0)
-        shards, profile = profile_of(placed.shards, form.outputs, dtype, in_depth=certified)
+        shards, profile = profile_of(shards, form.outputs, dtype, in_depth=certified)
         centre = profile.centre if form.intercept and by_default else None
         self.layout = Layout(
             form.outputs, used.extent.features, form.intercept, profile.sparse, centre
         )
         short = stored if is_short_float(stored) and placed.backend_name != "numpy" else None
         objective = Objective(
-            shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, placed.head, short
+            shards, profile, self.layout, form.loss, dtype, 1.0, 0.0, 0.0, head, relayed, short
         )
         if by_default and dtype != np.float64 and profile.needs_float64:
             objective = objective.widened()

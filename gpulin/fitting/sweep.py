@@ -18,6 +18,7 @@ from gpulin.fitting.memory import budget_for, releasing_memory
 from gpulin.fitting.options import Options, check_C
 from gpulin.fitting.problem import Problem, opened
 from gpulin.losses import Array, Loss, Targets
+from gpulin.losses.base import float64_sum
 from gpulin.objective.values import weighted_sum
 from gpulin.prediction.model import Model
 from gpulin.prediction.scoring import Scorer, best_class
@@ -111,7 +112,7 @@ def _scored_sweep(
     """The accuracy and the loss at each C; the passes; the best C and fit, or the interrupted."""
     placement = problem.placement.after(problem.placed.resident_bytes)
     placement = replace(placement, budget=replace(placement.budget, tables=0, most_copied=0))
-    judged = held_out.place(problem.backend, replace(placement, cost=None)).shards
+    judged = held_out.place(problem.placed.shards.backend, replace(placement, cost=None)).shards
     marks: list[list[float]] = []
     passes = 0.0
     for C, outcome in _sweep(problem, Cs):
@@ -141,7 +142,7 @@ def _marks(shard: Shard, model: Model, loss: Loss) -> tuple[Array, ...]:
         return np.stack([right.astype(values.dtype), values], axis=1)
 
     right, values = scorer.answers(shard.matrix, merit_and_loss).T
-    total = len(shard) if targets.weights is None else targets.weights.sum(dtype=np.float64)
+    total = len(shard) if targets.weights is None else float64_sum(targets.weights)
     return weighted_sum(right, targets), weighted_sum(values, targets), total
 
 

@@ -37,6 +37,11 @@ class Targets:
             *(v if v is None or name in shared else v[rows] for name, v in vars(self).items())
         )
 
+    def read_by(self, loss: "Loss") -> "Targets":
+        """Without what this loss does not read."""
+        table: dict[str, Any] = {loss.table: getattr(self, loss.table)} if loss.table else {}
+        return Targets(self.y, self.weights, cost=self.cost, cost_by_row=self.cost_by_row, **table)
+
     def converted(self, convert: Any, *, indices: bool = False) -> "Targets":
         """Apply `convert` to each floating-point array, and with `indices` to the others too."""
         names = ("weights", *TABLES, "cost", "leverage", "dual_values")
@@ -130,6 +135,16 @@ def sums_along(A: Array, axis: int) -> Array:
         return A.sum(axis=axis)
     ones = np.ones_like(A, shape=(A.shape[axis],))
     return A @ ones if axis else ones @ A
+
+
+def float64_sum(A: Array) -> Array:
+    """Of numbers or flags. CuPy takes seconds to compile a sum that changes the type."""
+    return A.sum(dtype=np.float64) if isinstance(A, np.ndarray) else A.astype(np.float64).sum()
+
+
+def count_of(A: Array) -> Array:
+    """Its non-zeros. CuPy's own count takes seconds to compile too."""
+    return np.count_nonzero(A) if isinstance(A, np.ndarray) else float64_sum(A != 0)
 
 
 def probabilities_of(slopes: Array, y: Array) -> Array:

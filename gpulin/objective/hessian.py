@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulin.losses import Array, Loss, Targets
-from gpulin.losses.base import flat_positions, sums_along
+from gpulin.losses.base import count_of, flat_positions, sums_along
 from gpulin.losses.quadratic import quadratic_like
 from gpulin.objective import tables
 from gpulin.objective.objective import LONGEST_STEP, TINY, Objective, loss_and_grad
@@ -81,16 +81,13 @@ class Hessian:
         (block,) = self.sum(intercept_block, self.loss.coupled)
         return self.objective.C * block.astype(np.float64)
 
-    def only(self) -> Shard | None:
-        """The one shard of curvature, if all examples are at hand."""
-        shard = self._only()
-        return None if shard is None else tables.unpacked(shard, self.objective.layout.outputs)
+    def only(self) -> Shard:
+        """The one shard of curvature, if the objective's shards are whole."""
+        return tables.unpacked(self._curved().only(), self.objective.layout.outputs)
 
-    def _only(self) -> Shard | None:
-        shard = self.objective.shards.only()
-        if shard is None:
-            return None
-        return shard.revised(_curvature(shard, self.objective.loss, self._curvature, *self.model))
+    def _curved(self) -> Shards:
+        objective = self.objective
+        return objective.shards.map(_curvature, objective.loss, self._curvature, *self.model)
 
 
 class StoredHessian(Hessian):
@@ -114,8 +111,8 @@ class StoredHessian(Hessian):
     def sum(self, terms: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
         return self.shards.sum(_sum_stored, self.objective.layout.outputs, terms, *args)
 
-    def _only(self) -> Shard | None:
-        return self.shards.only()
+    def _curved(self) -> Shards:
+        return self.shards
 
 
 def class_curvature(targets: Targets, coupled: bool) -> Array:
@@ -206,4 +203,4 @@ def intercept_block(shard: Shard, coupled: bool) -> tuple[Array]:
 
 
 def _counts(shard: Shard) -> tuple[int, Array]:
-    return len(shard), np.count_nonzero(shard.targets.curvature)
+    return len(shard), count_of(shard.targets.curvature)

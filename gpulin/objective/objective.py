@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.heads import PLAIN, Head
-from gpulin.backends.rates import RATES, Rates
+from gpulin.backends.rates import Rates
 from gpulin.losses import Array, Loss
 from gpulin.objective.profile import Profile
 from gpulin.objective.tables import pieces
@@ -113,6 +113,7 @@ class Objective:
     l2: float
     l1: float = 0.0
     head: Head = PLAIN  # of any one shard
+    relayed: bool = False  # whether the passes run on a card, and the solver on the host
     short: np.dtype | None = None  # X's 16-bit type, where a W of that type makes a pass quicker
     label_weights: Array = None  # with an intercept: each label's total weight,
     label_means: Array = None  # and its mean row, about the centre
@@ -131,7 +132,7 @@ class Objective:
 
     @property
     def rates(self) -> Rates:
-        return RATES[self.shards.backend.name]
+        return self.shards.rates
 
     @property
     def shift_invariant(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpulin.arrays import arithmetic_dtype
 from gpulin.losses import Array
+from gpulin.losses.base import float64_sum
 from gpulin.shards import Revision, Shard, Shards
 
 SAMPLE_ROWS = 127
@@ -130,7 +131,7 @@ def _sparse_sample(shard: Shard) -> tuple[Array, ...]:
 
 def _sizes(shard: Shard, outputs: int) -> tuple[Any, ...]:
     n, matrix, weights = len(shard), shard.matrix, shard.targets.weights
-    weight = n if weights is None else weights.sum(dtype=np.float64)
+    weight = n if weights is None else float64_sum(weights)
     scores = n * shard.head.classes(outputs)
     return n, matrix.shape[0], matrix.stored, scores, weight, int(matrix.is_sparse)
 

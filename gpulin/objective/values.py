@@ -1,8 +1,7 @@
 """Sums over the examples that need scores but no gradient, at half the cost of a pass."""
 
-import numpy as np
-
 from gpulin.losses import Array, Loss, Targets
+from gpulin.losses.base import float64_sum
 from gpulin.objective.objective import Objective
 from gpulin.shards import Shard, add_up
 
@@ -21,7 +20,7 @@ def loss_and_mistakes(objective: Objective, theta: Array) -> list[float]:
 
 
 def weighted_sum(values: Array, targets: Targets) -> Array:
-    return (values if targets.weights is None else values * targets.weights).sum(dtype=np.float64)
+    return float64_sum(values if targets.weights is None else values * targets.weights)
 
 
 def _totals(shard: Shard, loss: Loss, W: Array, b: Array | None, count: bool) -> tuple[Array, ...]:

@@ -153,9 +153,9 @@ def block_inverse(objective: Objective, blocks: Array, ridge: Array) -> Inverse:
 
     def factorise(damping: float) -> Callable[[Array], Array]:
         blocks[:, on_diagonal, on_diagonal] = 1 + damping
-        if count > 1 and (objective.rates.batches or p <= 48):
+        if count > 1 and p <= objective.rates.batched_side:
             roots = xp.linalg.inv(xp.linalg.cholesky(blocks))
-            if not xp.isfinite(roots).all():
+            if not np.isfinite(float(roots.sum())):
                 raise np.linalg.LinAlgError
             inverses = roots.transpose(0, 2, 1) @ roots
             return lambda V: (inverses @ V[:, :, None])[:, :, 0]

@@ -35,7 +35,7 @@ class LowRank(Preconditioner):
     def seconds(self, hessian: Hessian) -> float:
         objective, m, n = hessian.objective, hessian.pairs, hessian.examples
         rates, layout, profile = objective.rates, objective.layout, objective.profile
-        if not objective.head.outputs_are_scores or objective.l1 or objective.shards.only() is None:
+        if not objective.head.outputs_are_scores or objective.l1 or not objective.shards.is_whole:
             return np.inf
         if objective.row_curvature * profile.outlier_ratio**2 >= MOST_CONDITION * objective.l2:
             return np.inf
@@ -54,7 +54,6 @@ class LowRank(Preconditioner):
 
     def build(self, hessian: Hessian) -> Inverse:
         objective, shard = hessian.objective, hessian.only()
-        assert shard is not None
         xp, coupled, d = objective.xp, objective.loss.coupled, objective.layout.features
         q, examples = (
             objective.C * shard.targets.curvature.astype(np.float64),

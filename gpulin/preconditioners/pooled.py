@@ -51,7 +51,7 @@ class Pooled(Preconditioner):
         ) ** 0.5
         if min(profile.scale_ratio, reach) * profile.outlier_ratio > MOST_SCALE_RATIO:
             return np.inf
-        if rank < d and (objective.shards.only() is None or not objective.l2):
+        if rank < d and not (objective.shards.is_whole and objective.l2):
             return np.inf
         moments = objective.pass_seconds * hessian.examples / profile.examples
         eigenvectors = 7 * rank**3 * rates.factor + 10 * rank * rates.column
@@ -107,9 +107,8 @@ class Pooled(Preconditioner):
         return apply
 
 
-def _roots(shard: Shard | None, sampling: Sampling, outputs: int) -> tuple[Array, Array, Array]:
+def _roots(shard: Shard, sampling: Sampling, outputs: int) -> tuple[Array, Array, Array]:
     """Each class's curvature, its weighted sum of rows, and Z with ZᵀZ ≈ the scatter within."""
-    assert shard is not None
     if not len(shard):
         zeros = np.zeros_like(shard.targets.curvature, shape=(outputs, shard.matrix.shape[1]))
         return zeros[:, 0], zeros, zeros[:0]

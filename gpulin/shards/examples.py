@@ -74,7 +74,8 @@ def on_backend(
         backend = select.choose(name, work)
     elif select.requested(name) == "numpy":
         X = None
-    with select.running(X, backend) as backend, select.working(backend):
+    # A card's solver may run on the host.
+    with select.running(X, backend) as backend, select.working(backend), NUMPY.working():
         yield backend, [within_reach(backend, examples) for examples in sets]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpulin.backends.base import Backend
 from gpulin.backends.cuda.prefetch import prefetched
+from gpulin.backends.rates import RATES, Rates
 from gpulin.shards.part import Part
 from gpulin.shards.shard import Join, Revision, Shard, add_up, dealt
 
@@ -57,8 +58,17 @@ class LocalShards:
         with self._arriving([source[hand] for source, hand in pieces]) as arriving:
             yield from arriving
 
-    def only(self) -> Shard | None:
-        return self.resident[0] if len(self.resident) == 1 and not self.streamed else None
+    @property
+    def rates(self) -> Rates:
+        return RATES[self.backend.name]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.resident) == 1 and not self.streamed
+
+    def only(self) -> Shard:
+        assert self.is_whole
+        return self.resident[0]
 
     def _arriving(self, parts: Any) -> AbstractContextManager[Iterator[Shard]]:
         return prefetched(self.backend, lambda part: part.load(self.backend), parts)

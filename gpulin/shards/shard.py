@@ -9,6 +9,7 @@ import numpy as np
 
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
+from gpulin.backends.rates import Rates
 from gpulin.losses import Array, Targets
 
 Join = Callable[[Any, Any], Any]
@@ -91,6 +92,9 @@ class Shards(Protocol):
     @property
     def backend(self) -> Backend: ...
 
+    @property
+    def rates(self) -> Rates: ...
+
     def sum(
         self, terms: Callable[..., tuple[Any, ...]], *args: Any, join: Join = add
     ) -> tuple[Any, ...]:
@@ -102,8 +106,12 @@ class Shards(Protocol):
     def shuffled(self, random: np.random.Generator) -> Iterator[Shard]:
         """The examples on `backend`, dealt out anew into shards, for solvers that are serial."""
 
-    def only(self) -> Shard | None:
-        """The shard, if there is just one and it is at hand."""
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is just one shard, resident in this process."""
+
+    def only(self) -> Shard:
+        """That shard, on `backend`."""
 
 
 def dealt(random: np.random.Generator, examples: int, hands: int) -> list[np.ndarray]:

@@ -56,12 +56,17 @@ def choose(objective: Objective, spare_bytes: int) -> list[Stage]:
     return stages
 
 
+def _at_hand(objective: Objective) -> bool:
+    """Whether all the examples lie in one shard, on the solver's own backend."""
+    return objective.shards.is_whole and not objective.relayed
+
+
 def suits_working_sets(objective: Objective, spare_bytes: int) -> bool:
     """Tall dense X uses most of its columns, and with few an exact preconditioner is cheap."""
     profile, features = objective.profile, objective.layout.features
     wide = features >= WORKING_SET_FEATURES and (profile.sparse or features > profile.rows)
     fits = WORKING_SET_ENTRY_BYTES * profile.stored <= spare_bytes
-    return objective.l1 > 0 and wide and fits and objective.shards.only() is not None
+    return objective.l1 > 0 and wide and fits and _at_hand(objective)
 
 
 def suits_dual_ascent(objective: Objective, spare_bytes: int) -> bool:
@@ -69,7 +74,7 @@ def suits_dual_ascent(objective: Objective, spare_bytes: int) -> bool:
     loss, profile, layout = objective.loss, objective.profile, objective.layout
     if objective.l1 or not objective.l2 or loss.table or not objective.head.outputs_are_scores:
         return False
-    if objective.shards.backend.name != "numpy" or objective.shards.only() is None:
+    if objective.shards.backend.name != "numpy" or not _at_hand(objective):
         return False
     needed = DUAL_ENTRY_BYTES[profile.sparse] * profile.stored + DUAL_SCORE_BYTES * profile.scores
     if needed > spare_bytes or profile.scores > max(MOST_STORED_SCORES, 2 * profile.stored):

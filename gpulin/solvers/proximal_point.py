@@ -139,7 +139,7 @@ def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
 def _value_of(start: Iterate) -> float:
     """F at a warm start without duals, which the first rounds will leave for worse weights."""
     objective, theta = start.objective, start.theta
-    if start.sigma or start.value < np.inf or not theta.any():
+    if start.sigma or start.value < np.inf or not float(theta @ theta):
         return start.value
     return float(objective.penalty(theta) + loss_alone(objective, objective.loss, theta))
 

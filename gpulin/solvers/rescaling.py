@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpulin.losses import Array, Loss
+from gpulin.losses.base import count_of
 from gpulin.objective.certificate import lower_bound
 from gpulin.objective.hessian import Hessian
 from gpulin.objective.objective import Objective
@@ -78,6 +79,6 @@ def _dual_sum(shard: Shard, loss: Loss, slopes: tuple, change: tuple) -> tuple[A
         values = loss.dual_values(table + moves, piece.targets)
         # A coupled loss's moves sum to 0, so only those that fall can run out of room.
         fits = (-moves if loss.coupled else np.abs(moves)) <= room
-        return weighted_sum(values, piece.targets), np.count_nonzero(~fits)
+        return weighted_sum(values, piece.targets), count_of(~fits)
 
     return add_up(map(sums, pieces(shard, len(slopes[1]))))

@@ -21,6 +21,8 @@ SEPARATED = 1e-5
 MOST_STALLS = {"float32": 4, "float64": 10}
 """A gradient does not fall at every step, but float32 has somewhere to turn."""
 
+MOST_FAILURES = {"float32": 1, "float64": 3}  # stalls, where the line search found no lower point
+
 NEARING = 10  # tols: once a step promises less, the next also aims for a small enough gradient
 BALANCE = 0.7  # of tol: under this residual, the intercept's imbalance is worth a step of its own
 
@@ -57,7 +59,7 @@ def descend(
         overdue = (steps - start.steps + 1) % PATIENCE == 0
         if stalls.after(point.value, gap, point.gradient_norm) or overdue:
             ladder.impatience *= DISTRUST
-        if stalls.count >= MOST_STALLS[objective.dtype.name] // (1 if move.length else 3):
+        if stalls.count >= (MOST_STALLS if move.length else MOST_FAILURES)[objective.dtype.name]:
             return
         # While F still falls, a small gradient would be wasted.
         goal = (objective.l2 * allowed) ** 0.5 if move.decrement < NEARING * allowed else np.inf
@@ -89,9 +91,10 @@ def duality_gap(objective: Objective, point: Point, tol: float) -> float:
 
 def _if_separated(iterate: Iterate) -> Iterate:
     """Twice the weights take a squared hinge to exactly zero. A logistic loss never gets there."""
-    objective, doubled = iterate.objective, 2 * iterate.theta
+    objective = iterate.objective
     if objective.l2 or iterate.value > SEPARATED * objective.profile.mean_weight:
         return iterate
+    doubled = 2 * iterate.theta
     if objective.loss.reaches_zero and not point_at(objective, doubled).value:
         return replace(iterate, theta=doubled, value=0.0, gap=0.0, stop=Stop.NO_MISTAKES)
     return replace(iterate, gap=np.inf, stop=Stop.SEPARABLE)

@@ -76,7 +76,6 @@ def _in_columns(objective: Objective, columns: Array) -> tuple[Objective, Object
         return None if array is None else array[..., columns]
 
     layout, profile, shard = objective.layout, objective.profile, objective.shards.only()
-    assert shard is not None
     part = replace(shard, matrix=shard.matrix.take_columns(columns, shard.matrix.dtype))
     stored = part.matrix.stored
     exact = replace(

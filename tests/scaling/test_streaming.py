@@ -8,7 +8,7 @@ import pytest
 from gpulin import Candidates, Trainer
 from gpulin.backends.cuda.prefetch import AHEAD, prefetched
 from gpulin.shards.budget import cut
-from gpulin.solvers import stochastic
+from gpulin.solvers.online.sgd import SgdSteps
 from tests.scaling.support import assert_optimal, blobs, mapped, sorted_blobs
 
 LIMIT = 300_000
@@ -98,13 +98,13 @@ def test_fit_path(card, plans, limit, by_folds):
 
 
 def test_partial_fit_reads_every_row_once(card, plans, monkeypatch):
-    (X, y), seen, step = blobs(1500), [], stochastic._Steps._step
+    (X, y), seen, step = blobs(1500), [], SgdSteps.step
 
     def noted(steps, batch):
         seen.extend(batch.backend.get(batch.matrix.dense(np.float64))[:, 0])
         step(steps, batch)
 
-    monkeypatch.setattr(stochastic._Steps, "_step", noted)
+    monkeypatch.setattr(SgdSteps, "step", noted)
     streamed(batch_size=1500).set_params(memory_limit=LIMIT // 2).partial_fit(X, y)
     assert plans[0].streamed
     np.testing.assert_array_equal(np.sort(seen), np.sort(X[:, 0]))

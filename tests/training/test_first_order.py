@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from gpulin import Trainer, loss_and_grad
+from gpulin.backends import select
 from tests.training.oracles import EVERY_LOSS, PERCEPTRONS, blobs, objective
 
 
@@ -103,3 +104,12 @@ def test_the_trial_for_convergence_works_on_many_rows(l1_ratio):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = Trainer(solver="gd", l1_ratio=l1_ratio, max_iter=3).fit(*blobs(20_000))
     assert model.n_iter_ == 3
+
+
+@pytest.mark.parametrize("options", [{"solver": "sgd"}, {"loss": "perceptron"}])
+def test_auto_keeps_small_batches_on_the_cpu(emulator, monkeypatch, options):
+    monkeypatch.setattr(select, "WORTH_A_GPU", 0)
+    (X, y), online = blobs(40), Trainer(max_iter=2, tol=0, **options)
+    assert Trainer().fit(X, y).report_.backend == "cuda"
+    assert online.fit(X, y).report_.backend == "numpy"
+    assert online.fit(emulator.put(X), y).report_.backend == "cuda"

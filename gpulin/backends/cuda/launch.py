@@ -1,5 +1,6 @@
 """One function for each of the kernels that work on scores, sums and segments."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -69,10 +70,8 @@ def padded(device: Device, A: Array, rows: int, columns: int) -> Array:
 def kernel_ready(device: Device, loss: Loss, targets: Targets, dtype: np.dtype) -> Targets:
     """What this loss reads, contiguous and of the types that kernels take. Usually no copy."""
     contiguous, y = device.xp.ascontiguousarray, targets.y
-    read = {name: getattr(targets, name) for name in ("weights", "cost", loss.table) if name}
-    arrays = {name: contiguous(array, dtype) for name, array in read.items() if array is not None}
-    y = contiguous(y, None if y.dtype == np.int32 else np.int64)
-    return Targets(y, **arrays, cost_by_row=targets.cost_by_row)
+    floats = targets.read_by(loss).converted(lambda array: contiguous(array, dtype))
+    return replace(floats, y=contiguous(y, None if y.dtype == np.int32 else np.int64))
 
 
 def packed(loss: Loss, targets: Targets, centring: bool = False) -> np.ndarray:

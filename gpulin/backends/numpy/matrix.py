@@ -40,6 +40,9 @@ class ChunkedMatrix:
         self.dtype: np.dtype = X.dtype
         self.stored: int = X.size
 
+    def on_host(self) -> Any:
+        return self.X
+
     def within(self, spare_bytes: int) -> Self:
         return self  # its chunks suit the cache
 

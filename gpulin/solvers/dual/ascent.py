@@ -42,7 +42,6 @@ STALL_ROUNDS, STALL_SHARE = 6, 0.4
 
 def dual_ascent(start: Iterate, tol: float, last_step: int) -> Iterator[Iterate]:
     objective, shard, loss = start.objective, start.objective.shards.only(), start.objective.loss
-    assert shard is not None
     shard, tol = unpacked(shard, objective.layout.outputs), max(tol, FINEST_GAP)
     pair, examples, latest = _first_pair(start, shard), np.arange(len(shard)), start
     sigma = 0.0 if loss.smooth else unit_sigma(objective)
