@@ -85,7 +85,9 @@ class Sampling:
         examples = spread_evenly(chances)
         return examples, (1 / chances[examples]).astype(curvature.dtype)
 
-    def rows(self, shard: Shard, examples: Array, centre: Array | None, dtype: Any) -> Array:
+    def rows(
+        self, shard: Shard, examples: Array | slice, centre: Array | None, dtype: Any
+    ) -> Array:
         """A dense copy of these examples' rows about the centre, with a 1 for the intercept."""
         X = shard.rows(examples).dense(dtype)
         n, d = X.shape

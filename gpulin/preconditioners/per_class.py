@@ -34,17 +34,13 @@ class PerClass(Preconditioner):
 
     def seconds(self, hessian: Hessian) -> float:
         objective = hessian.objective
-        rates, profile, K = objective.rates, objective.profile, objective.layout.outputs
+        rates, K = objective.rates, objective.layout.outputs
         p = objective.layout.size // K
         if K * p * p > MOST_ENTRIES:
             return np.inf
-        rows = K * sample_size(hessian, _wanted_rows(p))
-        rows = min(rows, hessian.pairs + hessian.examples) * profile.rows / profile.examples
         width = objective.dtype.itemsize / 4
-        grams = rows * p * (p * rates.product * width + 6 * rates.entry)
         factors = K * (p**3 / 6 * width * rates.factor + 8 * p * p * rates.entry)
-        picks = K * (60 * rates.call + 20 * hessian.examples * rates.entry)
-        return grams + factors + picks + p * rates.column
+        return min(_gram_seconds(hessian)) + factors + p * rates.column
 
     def apply_seconds(self, hessian: Hessian) -> float:
         layout = hessian.objective.layout
@@ -53,12 +49,45 @@ class PerClass(Preconditioner):
     def build(self, hessian: Hessian) -> Inverse:
         objective, layout = hessian.objective, hessian.objective.layout
         sampling = Sampling.of(hessian, _wanted_rows(layout.size // layout.outputs))
-        (grams,) = hessian.sum(_grams, sampling, layout.centre, layout.outputs)
+        by_class, by_feature = _gram_seconds(hessian)
+        terms = _grams_by_class if by_class <= by_feature else _grams_by_feature
+        (grams,) = hessian.sum(terms, sampling, layout.centre, layout.outputs)
         solve = block_inverse(objective, grams, ridge_of(hessian))
         return lambda vector: unstacked(objective, solve(stacked(objective, vector)), vector.dtype)
 
 
-def _grams(shard: Shard, sampling: Sampling, centre: Array | None, outputs: int) -> tuple[Array]:
+def _gram_seconds(hessian: Hessian) -> tuple[float, float]:
+    """A class at a time, and a feature at a time if those are the fewer."""
+    objective, n = hessian.objective, hessian.examples
+    rates, profile, K = objective.rates, objective.profile, objective.layout.outputs
+    p, product = objective.layout.size // K, rates.product * objective.dtype.itemsize / 4
+    rows = min(K * sample_size(hessian, _wanted_rows(p)), hessian.pairs + n)
+    by_class = rows * profile.rows / profile.examples * p * (p * product + 6 * rates.entry)
+    by_class += K * (60 * rates.call + 20 * n * rates.entry)
+    by_feature = n * p * (p * K * product + (p + K) / 2 * rates.entry) + 6 * p * rates.call
+    return by_class, by_feature if p < K else np.inf
+
+
+def _grams_by_feature(
+    shard: Shard, sampling: Sampling, centre: Array | None, outputs: int
+) -> tuple[Array]:
+    """One product gives a row of every class's block. It takes all the examples."""
+    h, p = sampling.output_curvature(shard), shard.matrix.shape[1] + sampling.intercept
+    grams = np.zeros_like(h, shape=(p, p, outputs), order="C")
+    for batch in batches(len(shard), 2 * p):
+        examples = slice(batch.start, min(batch.stop, len(shard)))
+        columns = sampling.rows(shard, examples, centre, h.dtype).T.copy()
+        for j in range(p):
+            grams[j, j:] += (columns[j:] * columns[j]) @ h[examples]
+    for j in range(p - 1):
+        grams[j + 1 :, j] = grams[j, j + 1 :]
+    return (grams.transpose(2, 0, 1).copy(),)
+
+
+def _grams_by_class(
+    shard: Shard, sampling: Sampling, centre: Array | None, outputs: int
+) -> tuple[Array]:
+    """Each from its own sample of the examples."""
     span, p = shard.head.span, shard.matrix.shape[1] + sampling.intercept
     h = sampling.output_curvature(shard)
     grams = np.zeros_like(h, shape=(outputs, p, p), order="C")
