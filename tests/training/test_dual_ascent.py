@@ -136,3 +136,14 @@ def test_a_checkpoint_keeps_its_duals(monkeypatch, tmp_path):
         after_iterate(patch, len(history) - 1, interrupt)
         trainer.set_params(checkpoint=tmp_path / "fit").fit(X, y)
     assert trainer.fit(X, y).report_.history[0].gap < 3 * history[-2].gap < history[0].gap / 10
+
+
+def test_a_faint_word_in_every_document_costs_no_epochs(alone):
+    """Its column is centred, but too light for the metric."""
+    X, y = documents()
+    faint = 0.05 + 0.003 * y[:, None]
+    plain, padded = (
+        alone(Trainer("ova_squared_hinge", tol=1e-5, backend="numpy"), rows, y)
+        for rows in (X, scipy.sparse.hstack([X, faint], "csr"))
+    )
+    assert padded.report_.converged and padded.n_iter_ <= 1.2 * plain.n_iter_

@@ -88,7 +88,7 @@ class Epochs:
         masses = mobility(objective.loss, duals, sample.targets, stiffness)
         masses *= self.row_weights[sampled] * (self.scale**2 / (len(cuts) - 1))
         kind = DiagonalMetric if profile.sparse else FullMetric
-        metric = kind(sample.matrix, masses * inertia, objective.layout.intercept)
+        metric = kind(sample.matrix, masses * inertia, objective.layout)
         return metric, float(masses.sum(axis=0).max()) * min(inertia, MOST_INTERCEPT_INERTIA)
 
     def _prepare(self, examples: Array, cuts: list[int]) -> list[_Step]:

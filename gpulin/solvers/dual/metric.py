@@ -13,6 +13,7 @@ from gpulin.backends.base import Matrix
 from gpulin.backends.numpy.matrix import slices
 from gpulin.backends.numpy.threads import parallel_map
 from gpulin.losses import Array
+from gpulin.objective.objective import Layout
 
 CHUNK_ROWS = 1024
 
@@ -48,14 +49,15 @@ class Metric(Protocol):
 class DiagonalMetric:
     """For sparse rows. A column is as heavy as in the class where it has most curvature."""
 
-    def __init__(self, sample: Matrix, masses: Array, centred: bool) -> None:
-        columns, sample = sample.compact()
-        assert not isinstance(columns, slice)
-        mass = np.ascontiguousarray(sample.adjoint(masses, squared=True)).max(axis=0)
-        heavy = np.flatnonzero(mass > 1)
-        self.tied, self.root = columns[heavy], np.sqrt(mass[heavy, None], dtype=np.float64)
-        shares = masses.sum(axis=1, keepdims=True) / masses.sum()
-        self.centre = sample.adjoint(shares)[0, heavy].astype(np.float64) * centred
+    def __init__(self, sample: Matrix, masses: Array, layout: Layout) -> None:
+        columns, used = sample.compact()
+        mass, means = np.zeros((2, layout.features))
+        mass[columns] = np.ascontiguousarray(used.adjoint(masses, squared=True)).max(axis=0)
+        if layout.intercept:
+            means[columns] = used.adjoint(masses.sum(axis=1, keepdims=True) / masses.sum())[0]
+        # θ's intercept is the score at its centre, so it depends on those columns' weights too.
+        self.tied = np.flatnonzero((mass > 1) | (layout.centre is not None and layout.centre != 0))
+        self.root, self.centre = np.sqrt(np.maximum(mass[self.tied, None], 1)), means[self.tied]
         self.pending = self.centre / self.root[:, 0]
 
     def rows(self, matrix: Any, examples: Array, scale: float) -> Any:
@@ -85,9 +87,9 @@ class FullMetric:
 
     tied: Array | slice = slice(None)
 
-    def __init__(self, sample: Matrix, masses: Array, centred: bool) -> None:
+    def __init__(self, sample: Matrix, masses: Array, layout: Layout) -> None:
         X, shares = sample.dense(np.float32), masses.sum(axis=1) / masses.sum()
-        self.centre = (shares @ X).astype(np.float64) * centred
+        self.centre = (shares @ X).astype(np.float64) * layout.intercept
         self.pending = np.zeros_like(self.centre)
         roots = X - self.centre.astype(np.float32)
         roots *= np.sqrt(shares * masses.sum(axis=0).max())[:, None]
