@@ -41,16 +41,27 @@ def pass_seconds(X, y, **options):
     return float(np.median(times[1:])), problem.placed.shards
 
 
+def peak_bytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def memory(shrink):
-    X, y = blobs(200_000 // shrink, 32, 2000)
-    for dtype in (np.float32, np.float64):
-        rows, trainer = X.astype(dtype), Trainer(backend="numpy", max_iter=5)
-        tracemalloc.start()
+    (X, y), trainer = blobs(200_000 // shrink, 32, 2000), Trainer(backend="numpy", max_iter=5)
+    for rows in (X, X.astype(np.float64)):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            trainer.fit(rows, y).predict(rows)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+            peak = peak_bytes(lambda rows=rows: trainer.fit(rows, y).predict(rows))
         print(f"{len(X):,} × 32 {rows.dtype}, 2,000 classes, fit and predict: {peak / MIB:.0f} MiB")
+
+
+def hinge(shrink):
+    (X, y), trainer = blobs(60_000 // shrink, 32, 2000), Trainer("hinge", backend="numpy")
+    peak = peak_bytes(lambda: trainer.fit(X, y))
+    print(f"{len(X):,} × 32, 2,000 classes, a whole hinge fit: {peak / MIB:.0f} MiB")
+    print(trainer.report_)
 
 
 def rows(shrink):
@@ -102,7 +113,7 @@ def streaming(shrink):
 
 
 if __name__ == "__main__":
-    measurements = {measure.__name__: measure for measure in (memory, rows, workers, streaming)}
+    measurements = {each.__name__: each for each in (memory, hinge, rows, workers, streaming)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "names", nargs="*", help=f"any of {', '.join(measurements)}; by default all"

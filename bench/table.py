@@ -8,6 +8,10 @@ from pathlib import Path
 from statistics import geometric_mean
 
 
+class OutOfTime(Exception):
+    """A peer was stopped. Its time is unknown, so it gives no ratio."""
+
+
 @dataclass
 class Row:
     machine: str
@@ -41,6 +45,8 @@ class Row:
             seconds, remark = measure()
         except ModuleNotFoundError:
             self.absent.append(peer)
+        except OutOfTime as stopped:
+            self.notes.append(f"{peer} {stopped}")
         except Exception as error:
             self.notes.append(f"{peer} failed: {type(error).__name__} {str(error)[:60]!r}")
         else:

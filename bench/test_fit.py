@@ -1,13 +1,16 @@
 """Whole fits with default options, against each peer's time to the same objective."""
 
+import os
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, Perceptron, SGDClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from threadpoolctl import threadpool_limits
 
-from bench.datasets import DENSE, SOFTMAX_C, SPARSE, correlated, load
-from bench.peers.fits import quickest, solvers, torch_lbfgs
+from bench.datasets import DENSE, REAL_SPARSE, SPARSE, correlated, embeddings, load, usual_C
+from bench.peers.fits import peers, quickest, torch_lbfgs
 from gpulin import Trainer, loss_and_grad
 
 
@@ -37,24 +40,70 @@ def timed_fit(machine, report, group, name, trainer, X, y):
     return row, target, lambda W, b: objective(W, b) <= target
 
 
+def raced_fit(cpu, report, limit, group, name, trainer, X, y):
+    """Each peer is stopped once it has taken the time of the quickest so far."""
+    row, _, reaches = timed_fit(cpu, report, group, name, trainer, X, y)
+    rivals = peers(trainer.loss, trainer.C, X, y.max() + 1, trainer.l1_ratio, trainer.fit_intercept)
+    for peer, solvers in rivals.items():
+        row.race(peer, partial(quickest, solvers, X, y, reaches, min([limit, *row.peers.values()])))
+    return row
+
+
 @pytest.mark.parametrize(
     "loss", ["softmax", "hinge", "ova_logistic", "ova_hinge", "ova_squared_hinge"]
 )
 @pytest.mark.parametrize("name", DENSE + SPARSE)
 def test_fit_cpu(cpu, report, limit, data, name, loss):
-    (X, y, _, _), C = data, SOFTMAX_C.get(name, 1.0) if loss == "softmax" else 1.0
-    trainer = Trainer(loss, C, backend="numpy", fit_intercept=loss == "softmax")
-    row, _, reaches = timed_fit(cpu, report, f"fit {loss}", name, trainer, X, y)
+    """LIBLINEAR would penalise an intercept, and on sparse X one slows scikit-learn far more."""
+    (X, y, _, _), intercept = data, loss == "softmax" and name in DENSE
+    trainer = Trainer(loss, usual_C(name, loss), backend="numpy", fit_intercept=intercept)
+    kind = "sparse" if name in REAL_SPARSE else loss
+    row = raced_fit(cpu, report, limit, f"fit {kind}", f"{name} {loss}", trainer, X, y)
     if name in SPARSE:
-        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    peer = "scikit-learn" if loss == "softmax" else "LIBLINEAR"
-    row.race(peer, lambda: quickest(solvers(loss, C, X, y.max() + 1), X, y, reaches, limit))
+        trainer.set_params(fit_intercept=True)
+        row.others["ours with an intercept"] = cpu.best(lambda: trainer.fit(X, y))
+
+
+@pytest.mark.parametrize(
+    ("loss", "C"),
+    [*(("softmax", C) for C in (1, 10, 100, 1000)), *(("hinge", C) for C in (1, 10, 100))],
+)
+@pytest.mark.parametrize("name", ["banking77"])
+def test_range_of_C_cpu(cpu, report, limit, data, name, loss, C):
+    trainer = Trainer(loss, C, backend="numpy", fit_intercept=loss == "softmax")
+    raced_fit(cpu, report, limit, "range of C", f"{name} {loss} C={C}", trainer, *data[:2])
+
+
+@pytest.mark.parametrize("name", ["news20"])
+def test_l1_cpu(cpu, report, limit, data, name):
+    trainer = Trainer("ova_squared_hinge", l1_ratio=1, backend="numpy", fit_intercept=False)
+    raced_fit(cpu, report, limit, "L1", name, trainer, *data[:2])
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "K"), [(25, 384, 5), (300, 384, 2), (300, 384, 77), (500, 1024, 2), (2000, 1024, 2)]
+)
+def test_probe_cpu(cpu, report, n, d, K):
+    """Against scikit-learn's defaults, which stop further from the minimum."""
+    X, y = embeddings(n, d, K)
+    ours, peer = Trainer(backend="numpy"), LogisticRegression()
+    row = report(cpu, "probe", f"{n}×{d}, K={K}", lambda: ours.fit(X, y))
+
+    def at_its_best():
+        times = {}
+        for threads in {1, os.cpu_count()}:
+            with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
+                times[threads] = cpu.best(lambda: peer.fit(X, y))
+        return min(times.values()), f"defaults, {min(times, key=times.get)} thread"
+
+    row.race("scikit-learn", at_its_best)
+    assert ours.report_.converged
 
 
 @pytest.mark.parametrize("loss", ["softmax", "hinge"])
 @pytest.mark.parametrize("name", ["digits", "fashion", "banking77", "million", "pos"])
 def test_fit_gpu(gpu, report, limit, data, name, loss):
-    (X, y, _, _), C = data, SOFTMAX_C.get(name, 1.0) if loss == "softmax" else 1.0
+    (X, y, _, _), C = data, usual_C(name, loss)
     row, target, _ = timed_fit(
         gpu, report, f"fit {loss}", name, Trainer(loss, C, backend="cuda"), X, y
     )
@@ -65,10 +114,8 @@ def test_fit_gpu(gpu, report, limit, data, name, loss):
 
 @pytest.mark.parametrize("name", ["digits", "letter"])
 def test_elastic_net_cpu(cpu, report, limit, data, name):
-    (X, y, _, _), trainer = data, Trainer(l1_ratio=0.5, backend="numpy")
-    row, _, reaches = timed_fit(cpu, report, "elastic net", name, trainer, X, y)
-    candidates = solvers("softmax", 1.0, X, y.max() + 1, l1_ratio=0.5)
-    row.race("scikit-learn", lambda: quickest(candidates, X, y, reaches, limit))
+    trainer = Trainer(l1_ratio=0.5, backend="numpy")
+    raced_fit(cpu, report, limit, "elastic net", name, trainer, *data[:2])
 
 
 @pytest.mark.filterwarnings("ignore:the best C")
@@ -96,13 +143,10 @@ def test_path(machine, report, data, name, loss):
 def test_online_cpu(cpu, report, data, name, loss):
     """Time to the held-out accuracy of scikit-learn's default fit, less half a point."""
     X, y, *held_out = data
-    if name in SPARSE:
-        for matrix in (X, held_out[0]):
-            matrix.indices, matrix.indptr = (
-                matrix.indices.astype(np.int32),
-                matrix.indptr.astype(np.int32),
-            )
-    peer = SGDClassifier("log_loss", random_state=0) if loss == "sgd" else Perceptron()
+    peer = SGDClassifier("log_loss", random_state=0)
+    if loss != "sgd":  # `Perceptron`, but averaged as ours is
+        textbook = {"penalty": None, "learning_rate": "constant", "eta0": 1}
+        peer.set_params(loss="perceptron", average=True, **textbook)
     peer.set_params(n_jobs=-1, max_iter=30)
     options = {"solver": "sgd"} if loss == "sgd" else {"loss": loss, "average": True}
     ours = Trainer(backend="numpy", tol=0, **options)
