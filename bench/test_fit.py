@@ -1,16 +1,14 @@
 """Whole fits with default options, against each peer's time to the same objective."""
 
-import os
 import warnings
 from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, SGDClassifier
-from threadpoolctl import threadpool_limits
 
 from bench.datasets import DENSE, REAL_SPARSE, SPARSE, correlated, embeddings, load, usual_C
-from bench.peers.fits import peers, quickest, torch_lbfgs
+from bench.peers.fits import at_best_threads, peers, quickest, torch_lbfgs
 from gpulin import Trainer, loss_and_grad
 
 
@@ -88,15 +86,7 @@ def test_probe_cpu(cpu, report, n, d, K):
     X, y = embeddings(n, d, K)
     ours, peer = Trainer(backend="numpy"), LogisticRegression()
     row = report(cpu, "probe", f"{n}×{d}, K={K}", lambda: ours.fit(X, y))
-
-    def at_its_best():
-        times = {}
-        for threads in {1, os.cpu_count()}:
-            with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
-                times[threads] = cpu.best(lambda: peer.fit(X, y))
-        return min(times.values()), f"defaults, {min(times, key=times.get)} thread"
-
-    row.race("scikit-learn", at_its_best)
+    row.race("scikit-learn", lambda: at_best_threads(cpu, lambda: peer.fit(X, y)))
     assert ours.report_.converged
 
 
@@ -123,7 +113,7 @@ def test_elastic_net_cpu(cpu, report, limit, data, name):
 @pytest.mark.parametrize("name", ["digits", "letter", "satellite", "banking77"])
 def test_path(machine, report, data, name, loss):
     (X, y, *held_out), Cs = data, np.logspace(-3, 3 if loss == "softmax" else 1, 20)
-    trainer, scores = Trainer(loss, backend=machine.backend), {}
+    trainer, scores = Trainer(loss, scoring="accuracy", backend=machine.backend), {}
     row = report(
         machine, f"path {loss}", name, lambda: trainer.fit_path(X, y, Cs, validation=held_out)
     )

@@ -48,10 +48,10 @@ def convergence(trainer: Trainer, ax: Axes | None = None) -> Axes:
 
 
 def path(trainer: Trainer, ax: Axes | None = None) -> Axes:
-    """The held-out accuracy at each C of `fit_path`, with the range of the folds."""
+    """The held-out score at each C that was tried, with the range of the folds."""
     swept = getattr(trainer, "path_", None)
     if swept is None:
-        raise ValueError("this Trainer has no path over C: call fit_path first")
+        raise ValueError("this Trainer has no path over C: fit it with C='auto' or a list")
     ax, order = _axes(ax), np.argsort(swept.Cs)
     order = order[np.isfinite(swept.Cs[order])]
     Cs, folds = swept.Cs[order], swept.fold_scores[:, order]
@@ -63,7 +63,7 @@ def path(trainer: Trainer, ax: Axes | None = None) -> Axes:
         ax.axhline(score, color=colour, linestyle="--", label="C = ∞")
     if np.isfinite(trainer.C_):
         ax.axvline(trainer.C_, color="grey", linestyle=":", label=f"best C = {trainer.C_:.3g}")
-    ax.set(xlabel="C", ylabel="held-out accuracy")
+    ax.set(xlabel="C", ylabel="held-out score")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend()
     return ax

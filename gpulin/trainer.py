@@ -15,27 +15,22 @@ from sklearn.utils.metaestimators import available_if
 
 from gpulin.arrays import is_dask
 from gpulin.cluster.blocks import whole_rows
-from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
+from gpulin.fitting.job import fit_labels, fit_members
 from gpulin.fitting.options import Options, check_memory_limit
 from gpulin.fitting.report import Iteration, Report
-from gpulin.fitting.sweep import Path, fit_path
+from gpulin.fitting.requests import examples_of, in_order, members_of, validation_of
+from gpulin.fitting.scorers import Scoring, scorer_named
+from gpulin.fitting.sweep import Path, Search, fit_path
 from gpulin.inputs.by_class import cost_in_order, rows_in_order, weights_by_label
 from gpulin.inputs.candidates import Candidates
-from gpulin.inputs.features import check_features, naming_columns
+from gpulin.inputs.features import check_features, column_names, naming_columns
 from gpulin.inputs.frames import check_names
-from gpulin.inputs.labels import (
-    check_cost,
-    classes_and_indices,
-    warn_if_mostly_distinct,
-    with_unseen_classes,
-    without_missing,
-)
+from gpulin.inputs.labels import check_cost, classes_and_indices, without_missing
 from gpulin.losses import LOSSES, loss_named, names_of
 from gpulin.prediction.model import Model, check_label_features
 from gpulin.prediction.predictor import Predictor
-from gpulin.shards.choices import Choices
-from gpulin.shards.examples import Examples, LabelledRows
+from gpulin.shards.multi_label import MultiLabelRows
 from gpulin.solvers.iterate import Stop
 from gpulin.solvers.online.position import Position
 
@@ -48,6 +43,12 @@ def _has_probabilities(trainer: "Trainer") -> bool:
     return True
 
 
+def _has_one_C(trainer: "Trainer") -> bool:
+    if trainer._chooses_C():
+        raise AttributeError("partial_fit does not choose C; give it as a number")
+    return True
+
+
 class Trainer(ClassifierMixin, BaseEstimator):
     """A linear classifier that minimises ½‖W‖² + C Σ wᵢ loss(W xᵢ + b, yᵢ).
 
@@ -55,7 +56,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
     ----------
     loss : "softmax", "hinge", "perceptron", "ova_logistic", "ova_hinge", "ova_squared_hinge" or
         "ova_perceptron".
-    C : the weight of the loss against the penalty; `inf` for no penalty.
+    C : the weight of the loss against the penalty; `inf` for no penalty. With "auto" or a list,
+        `fit` scores each value by `cv` and refits at the best.
+    cv : a number of folds, or a scikit-learn splitter, for choosing C.
+    scoring : how a C is judged: by default its held-out loss; else a scorer or a scorer's name.
     backend : "cuda", "numpy", or "auto" for whichever is usable and quicker.
     fit_intercept : whether to fit b, which is never penalised.
     tol : how far F may end above its minimum, as a fraction of F. By default 1e-4, or 1e-3 for
@@ -84,14 +88,16 @@ class Trainer(ClassifierMixin, BaseEstimator):
     ----------
     coef_, intercept_, classes_ : NumPy arrays, on every backend.
     report_ : backend, converged, stop_reason, objective, passes, seconds and history of the fit.
-    C_, path_ : the best C and the scores of all, after `fit_path`.
+    C_, path_ : the best C and the scores of all, if it was chosen.
     """
 
     def __init__(
         self,
         loss: str = "softmax",
-        C: float = 1.0,
+        C: Any = 1.0,
         *,
+        cv: Any = 5,
+        scoring: Any = None,
         backend: str = "auto",
         fit_intercept: bool = True,
         tol: float | None = None,
@@ -112,6 +118,8 @@ class Trainer(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.loss = loss
         self.C = C
+        self.cv = cv
+        self.scoring = scoring
         self.backend = backend
         self.fit_intercept = fit_intercept
         self.tol = tol
@@ -130,18 +138,57 @@ class Trainer(ClassifierMixin, BaseEstimator):
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on X, or on `Candidates` with a flag for each row as y."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on X, or on `Candidates` with a flag for each row as y.
+
+        With a one-vs-all loss, y may be n×L, of 0, 1 and NaN for unknown. If C is to be chosen,
+        rows of the same one of `groups` stay in one fold.
+        """
+        if self._chooses_C():
+            return self.fit_path(X, y, self.C, sample_weight=sample_weight, groups=groups)
         options = self._options()
-        examples = self._examples(X, y, sample_weight, options.class_weight)
-        options = _in_order(options, examples)
-        earlier = self._model() if self.warm_start and hasattr(self, "coef_") else None
+        examples = examples_of(options, X, y, sample_weight)
         with naming_columns(X):
-            outcome = fit(options, examples, earlier)
-        self._adopt(outcome, examples)
+            if isinstance(examples, MultiLabelRows):
+                outcome = fit_labels(self._options("a multi-label fit"), examples)
+            else:
+                options, examples = (
+                    in_order(options, examples),
+                    examples.weighted(options.class_weight),
+                )
+                earlier = self._model() if self.warm_start and hasattr(self, "coef_") else None
+                outcome = fit(options, examples, earlier)
+        self._adopt(outcome, examples.feature_names)
         warn_if_unconverged(options, outcome)
         return self
 
+    def fit_many(self, X: Any, Y: Any, *, sample_weight: Any = None, Cs: Any = None) -> list[Self]:
+        """A fitted Trainer for each column of Y, of `sample_weight`, or entry of `Cs`.
+
+        Each of the three may also be one for all. This Trainer stays as it is, but after Ctrl-C
+        its `finished_` is the list, with None for the models that were not done.
+        """
+        if Cs is None and self._chooses_C():
+            raise ValueError("fit_many does not choose C; give a number as C, or one a model as Cs")
+        options, names = self._options("fit_many"), column_names(X)
+        members = members_of(options, X, Y, sample_weight, self.C if Cs is None else Cs)
+        models: list[Any] = [None] * len(members)
+        self.__dict__.pop("finished_", None)
+        given = self.get_params(deep=False)
+
+        def deliver(m: int, outcome: Fit) -> None:
+            models[m] = type(self)(**given | {"C": members[m].options.C})._adopt(outcome, names)
+            warn_if_unconverged(options, outcome, f" of model {m}")
+
+        try:
+            with naming_columns(X):
+                fit_members(members, deliver)
+        except KeyboardInterrupt:
+            self.finished_ = models
+            raise
+        return models
+
+    @available_if(_has_one_C)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass of SGD or the perceptron over these rows.
 
@@ -160,14 +207,15 @@ class Trainer(ClassifierMixin, BaseEstimator):
             if classes is not None and not np.array_equal(classes, self.classes_):
                 raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
             classes = self.classes_
-        examples = self._examples(X, y, sample_weight, options.class_weight, classes)
+        examples = examples_of(options, X, y, sample_weight, classes)
+        if isinstance(examples, MultiLabelRows) or (earlier and earlier.multi_label):
+            raise ValueError("partial_fit needs one label a row; a multi-label model needs fit")
         if len(examples.classes) < 2:
             raise ValueError("y has only one class; list all in `classes` on the first call")
-        options = _in_order(options, examples)
+        options, examples = in_order(options, examples), examples.weighted(options.class_weight)
         with naming_columns(X):
             outcome = fit_one_pass(options, examples, earlier, getattr(self, "_position", None))
-        self._adopt(outcome, examples, keep_names=earlier is not None)
-        return self
+        return self._adopt(outcome, examples.feature_names, keep_names=earlier is not None)
 
     def fit_path(
         self,
@@ -176,23 +224,25 @@ class Trainer(ClassifierMixin, BaseEstimator):
         Cs: Any,
         *,
         validation: Any = None,
-        cv: Any = 5,
+        cv: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
-        """Score each C on `validation=(X, y)` or by folds, and keep the fit at the best."""
-        options = self._options("fit_path")
-        if isinstance(X, Candidates) or is_dask(X):
-            raise ValueError(
-                "fit_path takes no Candidates or Dask array; loop over C with warm_start=True"
-            )
-        examples = self._examples(X, y, sample_weight, None)
-        assert isinstance(examples, LabelledRows)
-        if validation is not None:
-            validation = examples.held_out(validation)
-        options = _in_order(options, examples)
+        """Score each C on `validation=(X, y)` or by folds, and keep the fit at the best.
+
+        `Cs` is a list or "auto". `cv` is the Trainer's own unless it is given.
+        """
+        options, scoring = self._options("a choice of C"), None
+        scorer = None if self.scoring is None else scorer_named(self.scoring)
+        examples = examples_of(options, X, y, sample_weight)
+        held_out = None if validation is None else validation_of(examples, validation)
+        if scorer:
+            judged = (X, y, sample_weight) if validation is None else (*validation, None)
+            scoring = Scoring(scorer, lambda fit: copy(self)._adopt(fit, None), *judged)
+        search = Search(Cs, self.cv if cv is None else cv, groups, held_out, scoring)
         with naming_columns(X):
-            outcome, C, path = fit_path(options, examples, Cs, validation, cv)
-        self._adopt(outcome, examples)
+            outcome, C, path = fit_path(in_order(options, examples), examples, search)
+        self._adopt(outcome, examples.feature_names)
         self.C_, self.path_ = C, path
         return self
 
@@ -200,10 +250,14 @@ class Trainer(ClassifierMixin, BaseEstimator):
         """Scores, (n, K); for two classes the second's lead, (n,); for Candidates, one a row."""
         with self._predicting(X, label_features) as predictor:
             two = len(self.classes_) == 2 and label_features is None
+            two = two and not predictor.model.multi_label
             return predictor.scores(self._check_columns(X), lead_of_two=two)
 
     def predict(self, X: Any, *, label_features: Any = None) -> Any:
-        """Labels; for Candidates a flag a row; with new `label_features`, row numbers of those."""
+        """Labels; for Candidates a flag a row; with new `label_features`, row numbers of those.
+
+        A multi-label model gives 0 or 1 for each row and label.
+        """
         with self._predicting(X, label_features) as predictor:
             return predictor.labels(self._check_columns(X))
 
@@ -248,6 +302,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
         options["cost"] = cost_in_order(self.cost, self.classes_)
         options["label_features"] = rows_in_order(self.label_features, self.classes_)
         options["class_weight"] = weights_by_label(self.class_weight)
+        # Nor does it hold code.
+        for name, kind in (("cv", Integral), ("scoring", str)):
+            if not isinstance(options[name], kind):
+                del options[name]
         write_model(path, options, fitted)
 
     @property
@@ -258,35 +316,26 @@ class Trainer(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else None
+        tags.classifier_tags.multi_label = loss is not None and not loss.coupled
         return tags
 
-    def _options(self, method: str = "fit") -> Options:
-        if self.checkpoint is not None and method != "fit":
-            raise ValueError(f"checkpoint applies to fit, not to {method}; set it to None")
+    def _chooses_C(self) -> bool:
+        return (isinstance(self.C, str) and self.C == "auto") or np.ndim(self.C) > 0
+
+    def _options(self, job: str = "fit") -> Options:
+        if self.checkpoint is not None and job != "fit":
+            raise ValueError(f"checkpoint applies to a single fit, not to {job}; set it to None")
         given = {name: getattr(self, name) for name in Options.__dataclass_fields__}
         given["class_weight"] = weights_by_label(self.class_weight)
-        return Options(**given)
+        return Options(**given | {"C": 1.0} if self._chooses_C() else given)
 
-    def _examples(
-        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, classes: Any = None
-    ) -> Examples:
-        if isinstance(X, Candidates):
-            return Choices.checked(X, y, sample_weight)
-        examples = (DaskRows if is_dask(X) else LabelledRows).checked(X, y, sample_weight, classes)
-        if classes is None and not examples.soft:
-            if self.label_features is None:
-                warn_if_mostly_distinct(len(examples.classes), examples.extent.rows)
-            else:
-                listed = with_unseen_classes(examples.classes, self.label_features)
-                examples = examples if listed is examples.classes else examples.among(listed)
-        return examples.weighted(class_weight)
-
-    def _adopt(self, outcome: Fit, examples: Examples, *, keep_names: bool = False) -> None:
+    def _adopt(self, outcome: Fit, names: np.ndarray | None, *, keep_names: bool = False) -> Self:
         """Replace the fitted attributes all at once, so that a failed fit leaves the old ones."""
         for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_", "first_index_"))):
             self.__dict__.pop(name, None)
-        if examples.feature_names is not None and not keep_names:
-            self.feature_names_in_ = examples.feature_names.copy()
+        if names is not None and not keep_names:
+            self.feature_names_in_ = names.copy()
         model = outcome.model
         self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
         self.n_features_in_ = model.coef.shape[-1]
@@ -294,8 +343,10 @@ class Trainer(ClassifierMixin, BaseEstimator):
         # Predictions read these, so that no later change to an option or its array reaches them.
         self._loss, self._cost = model.loss, copy(model.cost)
         self._label_features, self._position = copy(model.label_features), outcome.position
+        self._multi_label = model.multi_label
         if outcome.stop is Stop.INTERRUPTED:
             raise KeyboardInterrupt
+        return self
 
     @contextmanager
     def _predicting(self, X: Any, label_features: Any = None) -> Iterator[Predictor]:
@@ -313,7 +364,8 @@ class Trainer(ClassifierMixin, BaseEstimator):
             given = self.cost if loss_named(loss).cost_sets == "decisions" else None
             cost = check_cost(cost_in_order(given, self.classes_), len(self.classes_))
         fitted = getattr(self, "_label_features", None)
-        model = Model(loss, self.classes_, self.coef_, self.intercept_, cost, fitted)
+        several = getattr(self, "_multi_label", False)
+        model = Model(loss, self.classes_, self.coef_, self.intercept_, cost, fitted, several)
         if label_features is None:
             return model
         features = check_label_features(label_features)
@@ -351,17 +403,6 @@ class Trainer(ClassifierMixin, BaseEstimator):
         if isinstance(X, Candidates):
             raise ValueError(f"{method} needs classes; for Candidates use decision_function")
         return self._check_columns(X)
-
-
-def _in_order(options: Options, examples: Examples) -> Options:
-    """With `cost` and `label_features` as plain arrays in the order of the classes."""
-    if isinstance(examples, Choices):
-        return options
-    classes, features = examples.classes, options.label_features
-    if features is not None:
-        features = check_label_features(rows_in_order(features, classes))
-    cost = check_cost(cost_in_order(options.cost, classes), len(classes))
-    return replace(options, cost=cost, label_features=features)
 
 
 def load(path: str | os.PathLike[str]) -> Trainer:

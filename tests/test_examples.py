@@ -70,3 +70,9 @@ def test_costs_trade_accuracy_for_fewer_missed_faults(run):
     plain, careful = example.confusions.values()
     assert careful[2, :2].sum() < plain[2, :2].sum() / 2 and careful.trace() < plain.trace()
     assert (careful * example.COST).sum() < (plain * example.COST).sum()
+
+
+def test_probes_find_the_digit_and_not_a_coin_toss(run):
+    example = run("probes")
+    assert len(example.probes) == 50
+    assert example.auc[:10].min() > 0.95 and abs(example.auc[40:].mean() - 0.5) < 0.03

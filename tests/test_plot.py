@@ -52,7 +52,7 @@ def test_each_point_lies_in_a_region_of_its_colour_and_names_stay_text():
 
 def test_what_cannot_be_drawn_is_refused():
     trainer = Trainer().fit(X, y)
-    with pytest.raises(ValueError, match="call fit_path first"):
+    with pytest.raises(ValueError, match="fit it with C='auto'"):
         plot.path(trainer)
     with pytest.raises(ValueError, match="need 2 features, but X has 4"):
         plot.decision_regions(trainer, X)

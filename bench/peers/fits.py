@@ -97,6 +97,14 @@ class Cyanure:
         self.intercept_ = np.ravel(fitted.intercept_) if fitted.fit_intercept else 0.0
 
 
+def at_best_threads(machine, call):
+    times = {}
+    for threads in {1, os.cpu_count()}:
+        with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
+            times[threads] = machine.best(call)
+    return min(times.values()), f"defaults, {min(times, key=times.get)} thread"
+
+
 def quickest(solvers, X, y, reaches, limit):
     """The least time in which any of the solvers `reaches(W, b)`, and how."""
     best, how = limit, None

@@ -24,6 +24,13 @@ def _loss(name: str) -> str:
     return name
 
 
+def _C(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number, inf or auto, not {text!r}") from None
+
+
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"gpulin: error: {message} (see {self.prog} --help)\n")
@@ -65,7 +72,7 @@ def _train(parser: Parser) -> None:
 
     add = parser.add_argument_group("the model").add_argument
     add("--loss", type=_loss, metavar="LOSS", help=LOSS)
-    add("-C", type=float, metavar="VALUE", help="the weight of the loss, or inf (default: 1)")
+    add("-C", type=_C, metavar="VALUE", help="the weight of the loss, inf or auto (default: 1)")
     add("--l1-ratio", type=float, metavar="RATIO", help="the L1 share of the penalty (default: 0)")
     add(
         "--no-intercept", dest="fit_intercept", action="store_const", const=False, help="fix b at 0"
@@ -76,9 +83,11 @@ def _train(parser: Parser) -> None:
     add("--class-weight", action="append", metavar="LABEL=W", help="repeat it, or give 'balanced'")
 
     add = parser.add_argument_group("choosing C").add_argument
-    add("--sweep", nargs="*", type=float, metavar="C", help="keep the best (default: 0.001 to 1e4)")
+    add("--sweep", nargs="*", type=float, metavar="C", help="keep the best (default: as -C auto)")
     add("--cv", type=int, metavar="FOLDS", help="cross-validate (default for a sweep: 5)")
     add("--validation", type=Path, metavar="DATA", help="score a sweep on this file, not on folds")
+    add("--scoring", metavar="NAME", help="a scikit-learn scorer, such as accuracy or roc_auc")
+    add("--groups", metavar="COLUMN", help="keep rows that have the same value in one fold")
 
     add = parser.add_argument_group("the solver").add_argument
     _backend(add)

@@ -2,10 +2,12 @@
 
 import warnings
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from gpulin.cli.readers.dataset import Request, label_text
+from gpulin.cli.readers.dataset import Dataset, Request, label_text
 
 
 def request_of(arguments: Namespace) -> Request:
@@ -33,6 +35,23 @@ def class_places(classes: np.ndarray, labels: np.ndarray, source: object) -> np.
     return places
 
 
-def accuracy_text(classes: np.ndarray, predicted: np.ndarray, places: np.ndarray) -> str:
-    right = np.count_nonzero((places >= 0) & (classes[places] == predicted))
-    return f"{right / len(places):.2%} ({right:,} of {len(places):,})"
+def truth_of(classes: np.ndarray, data: Dataset, source: object, multi_label: bool) -> Any:
+    """Each row's place among the classes; or for a multi-label model, its sparse row of flags."""
+    assert data.y is not None
+    if data.label_sets is not None and not multi_label:
+        raise ValueError(f"{source} has several labels in a row, but training had one")
+    places = class_places(classes, data.y, source) if len(data.y) else np.zeros(0, int)
+    if not multi_label:
+        return places
+    n, known = data.X.shape[0], places >= 0
+    rows = np.arange(n).repeat(1 if data.label_sets is None else list(map(len, data.label_sets)))
+    return csr_array((known[known], (rows[known], places[known])), (n, len(classes)))
+
+
+def accuracy_text(classes: np.ndarray, predicted: np.ndarray, truth: Any) -> str:
+    """A multi-label row is right if all its labels are."""
+    if predicted.ndim == 2:
+        right = np.count_nonzero((predicted == truth.toarray()).all(axis=1))
+    else:
+        right = np.count_nonzero((truth >= 0) & (classes[truth] == predicted))
+    return f"{right / len(predicted):.2%} ({right:,} of {len(predicted):,})"

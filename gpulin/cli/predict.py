@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.cli.held_out import accuracy_text, class_places, request_of
+from gpulin.cli.held_out import accuracy_text, request_of, truth_of
 from gpulin.cli.readers.dataset import Features, label_text
 from gpulin.cli.readers.formats import read_dataset
 from gpulin.trainer import Trainer, load
@@ -37,12 +37,11 @@ def run(arguments: Namespace) -> int:
         None if names is None else tuple(names),
         getattr(trainer, "first_index_", None),
     )
-    labelled = arguments.target is not None
+    labelled, several = arguments.target is not None, trainer._multi_label
     request = replace(request_of(arguments), features=features, labelled=labelled)
-    data = read_dataset(arguments.data, request)
-    places = (
-        None if data.y is None or not labelled else class_places(classes, data.y, arguments.data)
-    )
+    data = read_dataset(arguments.data, replace(request, multi_label=several))
+    known = labelled and data.y is not None
+    places = truth_of(classes, data, arguments.data, several) if known else None
 
     texts = _written(classes, arguments.verbatim)
     if arguments.proba and k is None:
@@ -72,13 +71,17 @@ def _written(classes: np.ndarray, verbatim: bool) -> np.ndarray:
 def _chunks(
     trainer: Trainer, X: Any, texts: np.ndarray, k: int | None, proba: bool
 ) -> Iterator[str]:
-    step = max(FIELDS_IN_A_CHUNK // (len(texts) if proba else k or 1), 1)
+    step = max(FIELDS_IN_A_CHUNK // (len(texts) if proba or trainer._multi_label else k or 1), 1)
     for start in range(0, X.shape[0], step):
         rows = X[start : start + step]
-        best = trainer.predict(rows)[:, None] if k is None else trainer.predict_top_k(rows, k)
-        fields = texts[best]
+        best = trainer.predict(rows) if k is None else trainer.predict_top_k(rows, k)
+        if k is None and trainer._multi_label:
+            fields = np.array([[",".join(texts[flags > 0])] for flags in best], object)
+        else:
+            fields = texts[best.reshape(len(best), -1)]
+        labels = fields.shape[1]
         if proba:
             P = trainer.predict_proba(rows)
             fields = np.hstack([fields, P if k is None else np.take_along_axis(P, best, axis=1)])
-        line = "\t".join(["%s"] * best.shape[1] + ["%.6g"] * (fields.shape[1] - best.shape[1]))
+        line = "\t".join(["%s"] * labels + ["%.6g"] * (fields.shape[1] - labels))
         yield (line + "\n") * len(fields) % tuple(fields.ravel())

@@ -1,4 +1,4 @@
-"""Training data in a Dask array. The client learns only its sizes and its classes."""
+"""Examples in a Dask array. The client learns its sizes and classes; for folds, its labels."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -49,9 +49,15 @@ class _Labelling:
 
     classes: np.ndarray
     multipliers: np.ndarray | None = None
+    kept: np.ndarray | None = None  # for a fold: a bit for each row of X
 
     def __call__(self, block: _Block) -> LabelledRows:
         examples = block.examples.among(self.classes)
+        if self.kept is not None:
+            start, given = block.first_row, examples.targets.weights
+            bits = np.unpackbits(self.kept[start // 8 :], count=start % 8 + examples.extent.rows)
+            weights = bits[start % 8 :] * (1.0 if given is None else given)
+            examples = replace(examples, targets=replace(examples.targets, weights=weights))
         return examples if self.multipliers is None else examples.scaled(self.multipliers)
 
 
@@ -118,8 +124,22 @@ class DaskRows:
     def weighted(self, class_weight: Any) -> "DaskRows":
         if class_weight is None:
             return self
-        multipliers = class_multipliers(class_weight, self.classes, self.class_totals)
-        labelling = _Labelling(self.classes, multipliers)
+        return self.scaled(class_multipliers(class_weight, self.classes, self.class_totals))
+
+    def scaled(self, multipliers: np.ndarray) -> "DaskRows":
+        return self._labelled(replace(self.labelling, multipliers=multipliers))
+
+    def subset(self, rows: np.ndarray) -> "DaskRows":
+        kept = np.zeros(self.extent.rows, bool)
+        kept[rows] = True
+        return self._labelled(replace(self.labelling, kept=np.packbits(kept)))
+
+    def strata(self) -> np.ndarray:
+        by_seat = _ask(self.seats, self.checked_blocks, _labels, self.labelling)
+        by_row = {start: y for some in by_seat for start, y in some}
+        return np.concatenate([by_row[start] for start in sorted(by_row)])
+
+    def _labelled(self, labelling: _Labelling) -> "DaskRows":
         totals = np.sum(_ask(self.seats, self.checked_blocks, _totals, labelling), axis=0)
         return replace(self, labelling=labelling, class_totals=totals)
 
@@ -199,6 +219,10 @@ def _check(
 
 def _summaries(X: list[Any], blocks: list[_Block]) -> list[_Summary]:
     return [_Summary(e.extent, e.X.dtype, e.classes, e.soft) for _, e in blocks]
+
+
+def _labels(X: list[Any], blocks: list[_Block], labelling: _Labelling) -> list[Any]:
+    return [(block.first_row, labelling(block).targets.y) for block in blocks]
 
 
 def _totals(X: list[Any], blocks: list[_Block], labelling: _Labelling) -> Any:

@@ -1,6 +1,7 @@
 """Showing a running fit."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,38 @@ def feedback(verbose: int, tol: float) -> Iterator[Callable[[Progress], None]]:
     finally:
         if bar is not None:
             bar.close()
+
+
+class JobBar:
+    """One bar for a job of many fits, shown once that has run for a while."""
+
+    def __init__(self, verbose: int) -> None:
+        self.verbose, self.total, self.done = verbose, 0, 0
+        self.started = time.perf_counter()
+        self.bar: Any = None
+
+    def advance(self) -> None:
+        self.done += 1
+        if self.verbose > 0:
+            print(f"fitted {self.done} of {self.total}", file=sys.stderr)
+        self.tick()
+
+    def tick(self, _: Progress | None = None) -> None:
+        if self.verbose == 0 and time.perf_counter() - self.started >= SECONDS_BEFORE_BAR:
+            description = f"{self.done:,} of {self.total:,} fits"
+            self.bar = _open_bar(description) if self.bar is None else self.bar
+            self.bar.set_description_str(description, refresh=False)
+            self.bar.update(self.done / max(self.total, 1) - self.bar.n)
+
+
+@contextmanager
+def job_bar(verbose: int) -> Iterator[JobBar]:
+    job = JobBar(verbose)
+    try:
+        yield job
+    finally:
+        if job.bar is not None:
+            job.bar.close()
 
 
 def _open_bar(description: str) -> Any:

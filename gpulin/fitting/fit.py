@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpulin.arrays import arithmetic_dtype
 from gpulin.fitting.checkpoint import Checkpoint, read_checkpoint
 from gpulin.fitting.columns import runaway_columns, without_inert_columns
-from gpulin.fitting.feedback import feedback
+from gpulin.fitting.feedback import JobBar, feedback
 from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options
 from gpulin.fitting.problem import Problem, opened
@@ -30,10 +30,10 @@ from gpulin.solvers.online.stochastic import stochastic
 FINEST_TOL = {True: 1e-10, False: 1e-15}
 """By whether X is float32 or narrower. Such data do not define F any more closely."""
 
-TINY_WORK = 4000
+TINY_WORK = 8000
 """Multiply-adds in a pass under which a default fit goes on to the last digits, being cheap."""
 
-TINY_HINGE = 64
+TINY_HINGE = 96
 """Rows. A hinge's last digits take a step for about every row near the margin."""
 
 LAST_DIGITS, LAST_DIGITS_STEPS = 1e-14, 15
@@ -81,15 +81,22 @@ def fit_one_pass(
 
 
 def solve(
-    problem: Problem, start: Iterate, started: float, checkpoint: Checkpoint | None = None
+    problem: Problem,
+    start: Iterate,
+    started: float,
+    checkpoint: Checkpoint | None = None,
+    bar: JobBar | None = None,
 ) -> tuple[Fit, Iterate]:
+    """A job's `bar` takes the place of the fit's own."""
     options, inert, runaway = problem.options, np.zeros(0, int), np.zeros(0, int)
     by_default = options.method == "auto"
     if by_default and not (start.objective.l1 or start.objective.l2):
         objective, inert = without_inert_columns(start.objective)
         start = replace(start, objective=objective)
-    with feedback(options.verbose, options.tolerance) as watch:
-        progress = Progress(options.iterations, watch, *filter(None, [checkpoint]))
+    verbose = -1 if bar and not options.verbose else options.verbose
+    with feedback(verbose, options.tolerance) as watch:
+        watchers = filter(None, [watch, checkpoint, bar.tick if bar else None])
+        progress = Progress(options.iterations, *watchers)
         try:
             for iterate in (_by_default if by_default else _by_gradients)(problem, start):
                 progress.record(iterate)

@@ -7,9 +7,11 @@ import numpy as np
 from gpulin.fitting.options import Options
 from gpulin.inputs.labels import check_cost
 from gpulin.losses import Loss, names_of
-from gpulin.prediction.model import check_label_features
+from gpulin.losses.stack import Stack
+from gpulin.prediction.model import Model, check_label_features
 from gpulin.shards.choices import Choices
 from gpulin.shards.examples import Examples
+from gpulin.shards.stacked import StackedRows
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,14 @@ class Formulation:
     label_features: np.ndarray | None = None
     two_rows: bool = False
     """Two classes as rows -w/2 and w/2, where one column cannot carry costs or soft labels."""
+    models: int = 0  # in a stack
 
     @classmethod
     def of(cls, options: Options, examples: Examples) -> "Formulation":
         loss, K = options.row_loss, len(examples.classes)
+        if isinstance(examples, StackedRows):
+            loss, outputs = Stack(examples.loss), examples.models * examples.outputs
+            return cls(loss, outputs, options.fit_intercept, models=examples.models)
         if isinstance(examples, Choices):
             for name in ("cost", "label_features", "class_weight"):
                 if getattr(options, name) is not None:
@@ -51,6 +57,13 @@ class Formulation:
         if K == 2 and margins is None and (binary := loss.for_two_classes()):
             return cls(binary, 1, options.fit_intercept, margins, decisions)
         return cls(loss, K, options.fit_intercept, margins, decisions, two_rows=K == 2)
+
+    def weights_of(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
+        """Its W and b, as this loss takes them."""
+        W, b = np.atleast_2d(model.coef), model.intercept
+        return (
+            (np.concatenate([-W, W]) / 2, np.concatenate([-b, b]) / 2) if self.two_rows else (W, b)
+        )
 
     @property
     def cost(self) -> np.ndarray | None:

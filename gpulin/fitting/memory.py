@@ -49,7 +49,13 @@ def budget_for(options: Options, form: Formulation, extent: Extent, classes: int
     scores = extent.rows * form.scores_per_row
     stores = keeps_tables(form.loss, scores)
     shape = Shape(
-        form.outputs, form.scores_per_row, width, scores, form.loss.coupled, extent.sparse
+        form.outputs,
+        form.scores_per_row,
+        width,
+        scores,
+        form.loss.coupled,
+        extent.sparse,
+        form.models or 1,
     )
     anywhere, alone = largest_sizes(shape)
     return Budget(
@@ -59,7 +65,9 @@ def budget_for(options: Options, form: Formulation, extent: Extent, classes: int
         lone_preconditioner=8 * MATRIX_COPIES * max(alone.entries - anywhere.entries, 0),
         outputs=form.outputs,
         tables=TABLES * stores,
-        table_width=2 * PACKED_WIDTH if packs_tables(scores, form.scores_per_row) else MOST_SIDE,
+        table_width=2 * PACKED_WIDTH
+        if packs_tables(scores, form.scores_per_row // shape.models)
+        else MOST_SIDE,
         most_copied=MOST_COPIED_ENTRIES * stores,
         row_scratch=16 * anywhere.row_entries,
     )

@@ -61,7 +61,8 @@ class Problem:
         shards, stored = placed.shards, placed.stored_dtype
         dtype, by_default = arithmetic_dtype(stored), options.method == "auto"
         if by_default:
-            shards = for_the_solver(shards, form.outputs, used.extent.features + form.intercept)
+            width = used.extent.features + form.intercept
+            shards = for_the_solver(shards, form.outputs, width, form.models or 1)
         self.backend, head = shards.backend, placed.head
         if relayed := self.backend is not placed.shards.backend:
             head = head.converted(placed.shards.backend.get)
@@ -70,7 +71,7 @@ class Problem:
         shards, profile = profile_of(shards, form.outputs, dtype, in_depth=certified)
         centre = profile.centre if form.intercept and by_default else None
         self.layout = Layout(
-            form.outputs, used.extent.features, form.intercept, profile.sparse, centre
+            form.outputs, used.extent.features, form.intercept, profile.sparse, centre, form.models
         )
         short = stored if is_short_float(stored) and placed.backend_name != "numpy" else None
         objective = Objective(
@@ -98,15 +99,13 @@ class Problem:
         layout, put = self.layout, self.backend.put
         W, b = np.zeros((layout.outputs, layout.features)), np.zeros(layout.outputs)
         if earlier is not None:
-            W, b = np.atleast_2d(earlier.coef), earlier.intercept.astype(float)
-            if self.form.two_rows:
-                W, b = np.concatenate([-W, W]) / 2, np.concatenate([-b, b]) / 2
+            W, b = self.form.weights_of(earlier)
             if W.shape != (layout.outputs, self.features):
                 raise ValueError(
                     f"the earlier fit's coef_ has shape {earlier.coef.shape}, which does not match "
                     "this X and these classes; start afresh with warm_start=False"
                 )
-            W = W[:, self.columns].astype(float)
+            W, b = W[:, self.columns].astype(float), b.astype(float)
         if self.options.method == "auto" and layout.intercept and layout.outputs > 1:
             weightless = self.examples.class_totals == 0
             margin = 1 if self.form.cost is None else max(self.form.cost.max(), 1)
@@ -156,9 +155,12 @@ def _in_columns_used(backend: Backend, examples: Any) -> tuple[Examples, np.ndar
 
 
 @contextmanager
-def opened(options: Options, examples: Any) -> Iterator[tuple[Backend, Any]]:
-    """Choose the solver's backend and hold it ready. The examples come back as it takes them."""
-    outputs = Formulation.of(options, examples).outputs
+def opened(options: Options, examples: Any, outputs: int = 0) -> Iterator[tuple[Backend, Any]]:
+    """Choose the solver's backend and hold it ready. The examples come back as it takes them.
+
+    A job of many fits gives the `outputs` of them all.
+    """
+    outputs = outputs or Formulation.of(options, examples).outputs
     if isinstance(examples, DaskRows):
         with select.working(NUMPY):
             yield NUMPY, examples

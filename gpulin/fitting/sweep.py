@@ -1,172 +1,195 @@
-"""A sweep over C in which each fit starts from the ones before."""
+"""Choosing C: every value is fitted on every fold, and scored on the rows that were held out."""
 
 import math
 import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
-from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
-from gpulin.fitting.fit import Fit, require_two_classes, solve, warn_if_unconverged
+from gpulin.fitting import grid
+from gpulin.fitting.fit import Fit, require_two_classes, warn_if_unconverged
+from gpulin.fitting.folds import Fold, held_out_losses, splits_of
 from gpulin.fitting.formulation import Formulation
-from gpulin.fitting.memory import budget_for, releasing_memory
+from gpulin.fitting.job import fit_labels_in, label_members, opened_job
+from gpulin.fitting.many import Job, suits_a_stack
+from gpulin.fitting.member import Member
+from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options, check_C
-from gpulin.fitting.problem import Problem, opened
-from gpulin.losses import Array, Loss, Targets
-from gpulin.losses.base import float64_sum
-from gpulin.objective.values import weighted_sum
-from gpulin.prediction.model import Model
-from gpulin.prediction.scoring import Scorer, best_class
-from gpulin.shards import Shard
-from gpulin.shards.budget import available, entry_bytes
+from gpulin.fitting.path import path_of
+from gpulin.fitting.problem import Problem
+from gpulin.fitting.scorers import Scoring
+from gpulin.inputs.columns import blaming
 from gpulin.shards.examples import LabelledRows, within_reach
-from gpulin.shards.part import is_in_host_memory
-from gpulin.solvers.iterate import Iterate, Stop
-from gpulin.solvers.proximal_point import carried_over
+from gpulin.shards.multi_label import MultiLabelRows
+from gpulin.solvers.iterate import Stop
+
+STACKED_OUTPUTS = 4
+"""On the CPU. With more, a pass is mostly arithmetic, and warm starts need less of it."""
 
 
 @dataclass(frozen=True)
 class Path:
     Cs: np.ndarray
     scores: np.ndarray
-    """The accuracy at each C, averaged over the folds."""
+    """At each C, averaged over the folds. More is better."""
     fold_scores: np.ndarray
 
 
+@dataclass(frozen=True)
+class Search:
+    Cs: Any  # a list, or "auto"
+    cv: Any
+    groups: Any
+    validation: Any  # examples that take the place of folds, or None
+    scoring: Scoring | None  # None for the held-out loss
+
+
 @releasing_memory
-def fit_path(
-    options: Options, examples: LabelledRows, Cs: Any, validation: LabelledRows | None, cv: Any
-) -> tuple[Fit, float, Path | None]:
-    """The fit at the best C, that C, and the path; if interrupted, the fit then in hand."""
-    started = time.perf_counter()
-    grid = np.array([check_C(C, "each of Cs") for C in np.ravel(Cs).tolist()])
-    if np.ndim(Cs) != 1 or not len(grid):
-        raise ValueError("Cs must be a list of values of C, such as numpy.logspace(-2, 4, 20)")
+def fit_path(options: Options, examples: Any, search: Search) -> tuple[Fit, float, Path | None]:
+    """The fit at the best C, that C, and the path; if interrupted, the last fit in hand."""
+    started, given = time.perf_counter(), _checked_grid(search.Cs)
     if not options.row_loss.penalised:
         raise ValueError(f"the loss {options.loss!r} has no penalty, so there is no C to choose")
-    ascending, places = np.unique(grid, return_inverse=True)
-    require_two_classes(examples.weighted(options.class_weight))
-    with opened(options, examples) as (backend, examples):
-        spent = 0
-        if validation is None:
-            examples, spent = _uploaded_if_small(options, examples, backend)
-            y = examples.targets.y
-            folds = check_cv(cv, y, classifier=True).split(np.empty((len(y), 0)), y)
-            splits = ([examples.subset(np.asarray(rows)) for rows in fold] for fold in folds)
+    first = examples.of_label(0) if isinstance(examples, MultiLabelRows) else examples
+    if first is examples:
+        require_two_classes(examples.weighted(options.class_weight))
+    splits = [] if search.validation else splits_of(examples, search.cv, search.groups)
+    fits = max(len(splits), 1) * len(grid.FIRST_STEPS if given is None else given)
+    with opened_job(options, first, fits * Formulation.of(options, first).outputs) as job:
+        sweep = _Sweep(options, job, search, examples, splits)
+        try:
+            Cs = sweep.first_grid(first) if given is None else np.unique(given)
+            marks = sweep.marks(Cs)
+            while given is None and len(more := grid.further(Cs, marks[..., 0].mean(axis=0))):
+                order = np.argsort(Cs := np.append(Cs, more))
+                Cs, marks = Cs[order], np.hstack([marks, sweep.marks(more)])[:, order]
+            means = marks.mean(axis=0)
+            # With a rare class every C may be as accurate, and then the loss decides.
+            best = float(Cs[max(range(len(Cs)), key=lambda place: means[place].tolist())])
+            leader = sweep.kept[best] if search.validation else sweep.refit(best)
+        except KeyboardInterrupt:
+            if sweep.latest is None:
+                raise
+            return _interrupted(sweep.latest[1]), sweep.latest[0], None
+    if given is not None:
+        _warn_at_edge(Cs, means[:, 0])
+    places = slice(None) if given is None else np.searchsorted(Cs, given)
+    report = replace(leader.report, passes=sweep.passes, seconds=time.perf_counter() - started)
+    path = Path(Cs[places], means[places, 0], marks[:, places, 0])
+    return replace(leader, report=report), best, path
+
+
+class _Sweep:
+    def __init__(
+        self, options: Options, job: Job, search: Search, examples: Any, splits: list[Any]
+    ) -> None:
+        self.options, self.job, self.search = options, job, search
+        self.examples = examples = job.at_hand(examples)
+        self.folds = [Fold(examples.subset(a), examples.subset(b), b) for a, b in splits]
+        if search.validation:
+            self.folds = [Fold(examples, within_reach(job.backend, search.validation), None)]
+        self.labels = len(examples.classes) if isinstance(examples, MultiLabelRows) else 0
+        for number, fold in enumerate(() if self.labels else self.folds):
+            with blaming(f"in the training rows of fold {number}"):
+                require_two_classes(fold.training.weighted(options.class_weight))
+        self.passes = 0.0
+        self.latest: tuple[float, Fit] | None = None
+        self.kept: dict[float, Fit] = {}  # the last fold's
+
+    def first_grid(self, examples: Any) -> np.ndarray:
+        problem = self._problem(self.job.at_hand(examples), replace(self.options, solver="auto"))
+        return grid.first_grid(problem.objective(1.0).profile, self.options.l1_ratio)
+
+    def marks(self, Cs: np.ndarray) -> np.ndarray:
+        """For each fold and C: the score, and the loss negated."""
+        job, scoring, marks = self.job, self.search.scoring, []
+        job.bar.total += len(self.folds) * len(Cs) * (self.labels or 1)
+        for fold, fits in zip(self.folds, self._fits(Cs), strict=True):
+            models = [fit.model for fit in fits]
+            losses = -np.array(held_out_losses(self.options, fold, models, job.backend, job.spent))
+            marks.append(
+                np.transpose([scoring.scores(fits, fold.places) if scoring else losses, losses])
+            )
+            self.kept |= zip(Cs.tolist(), fits, strict=True) if self.search.validation else ()
+        return np.array(marks)
+
+    def refit(self, C: float) -> Fit:
+        self.job.bar.total += self.labels or 1
+        return self._path(self.examples, np.array([C]), [])[0]
+
+    def _fits(self, Cs: np.ndarray) -> Iterator[list[Fit]]:
+        if members := self._members(Cs):
+            done: dict[int, Fit] = {}
+
+            def deliver(place: int, fit: Fit) -> None:
+                done[place] = self._noted(Cs[place % len(Cs)], fit, 1 / len(members))
+
+            self.job.run(members, deliver)
+            for first in range(0, len(members), len(Cs)):
+                yield [done[first + place] for place in range(len(Cs))]
+            return
+        fits: list[Fit] = []
+        for fold in self.folds:
+            yield (fits := self._path(fold.training, Cs, fits))
+
+    def _members(self, Cs: np.ndarray) -> list[Member]:
+        """Each fold at each C, if they are quicker together."""
+        options, examples = self.options, self.examples
+        if not isinstance(examples, LabelledRows):
+            return []
+        outputs = Formulation.of(options, examples).outputs
+        if self.job.backend is NUMPY and (examples.extent.sparse or outputs > STACKED_OUTPUTS):
+            return []
+        members = [
+            Member.of(replace(options, C=C), partial(fold.training.weighted, options.class_weight))
+            for fold in self.folds
+            for C in Cs.tolist()
+        ]
+        return members if suits_a_stack(members[0]) else []
+
+    def _path(self, examples: Any, Cs: np.ndarray, guide: list[Fit]) -> list[Fit]:
+        job, options = self.job, self.options
+        fits: Iterator[Fit]
+        if self.labels:
+            each = (label_members(replace(options, C=C), examples) for C in Cs.tolist())
+            fits = (fit_labels_in(job, members, examples.classes) for members in each)
         else:
-            splits = ([examples, within_reach(backend, other)] for other in [validation])
+            fits = path_of(
+                self._problem(examples, options), Cs, [fit.model for fit in guide], job.bar
+            )
+        return [self._noted(C, fit) for C, fit in zip(Cs, fits, strict=True)]
 
-        def problem_of(training: LabelledRows) -> Problem:
-            training = training.weighted(options.class_weight)
-            require_two_classes(training)
-            return Problem(options, training, backend, spent=spent)
+    def _problem(self, examples: Any, options: Options) -> Problem:
+        examples = examples.weighted(options.class_weight)
+        return Problem(options, examples, self.job.backend, spent=self.job.spent)
 
-        rows, passes = [], 0.0
-        for training, held_out in splits:
-            marks, work, C, leader = _scored_sweep(problem_of(training), held_out, ascending)
-            if leader.stop is Stop.INTERRUPTED:
-                return leader, C, None
-            rows.append(marks)
-            passes += work
-        means = np.mean(rows, axis=0)
-        best = _best(means.tolist())
-        if validation is None:
-            problem = problem_of(examples)
-            start = Iterate(problem.objective(ascending[best]), problem.start(None))
-            leader = solve(problem, start, started)[0]
-            passes += leader.report.passes
-            if leader.stop is not Stop.INTERRUPTED:
-                warn_if_unconverged(options, leader, f" at C={ascending[best]:g}")
-    _warn_at_edge(ascending, means[:, 0])
-    report = replace(leader.report, passes=passes, seconds=time.perf_counter() - started)
-    path = Path(grid, means[places, 0], np.array(rows)[:, places, 0])
-    return replace(leader, report=report), float(ascending[best]), path
+    def _noted(self, C: float, fit: Fit, share: float = 1.0) -> Fit:
+        self.latest = float(C), fit
+        if fit.stop is Stop.INTERRUPTED:
+            raise KeyboardInterrupt
+        self.passes += share * fit.report.passes
+        warn_if_unconverged(self.options, fit, f" at C={C:g}")
+        return fit
 
 
-def _best(marks: list[list[float]]) -> int:
-    """The most accurate. With a rare class every C may predict the same, and the loss decides."""
-    return max(range(len(marks)), key=lambda place: (marks[place][0], -marks[place][1]))
+def _checked_grid(Cs: Any) -> np.ndarray | None:
+    if isinstance(Cs, str) and Cs == "auto":
+        return None
+    if np.ndim(Cs) != 1 or not len(Cs):
+        raise ValueError(
+            f'values of C must be "auto" or a list, such as numpy.logspace(-2, 4, 20); got {Cs!r}'
+        )
+    return np.array([check_C(C, "each of Cs") for C in np.ravel(Cs).tolist()])
 
 
-def _uploaded_if_small(
-    options: Options, examples: LabelledRows, backend: Backend
-) -> tuple[LabelledRows, int]:
-    """With X on the card, if there is room to cut each fold from it there; and its bytes."""
-    if backend is NUMPY or not is_in_host_memory(X := examples.X):
-        return examples, 0
-    form = Formulation.of(options, examples)
-    budget = budget_for(options, form, examples.extent, len(examples.classes))
-    size = examples.extent.stored * entry_bytes(backend, X)
-    room = available(backend, budget.limit) - sum(budget.state.values()) - budget.preconditioner
-    return (examples, 0) if size > room // 4 else (examples.with_features(backend.matrix(X)), size)
-
-
-def _scored_sweep(
-    problem: Problem, held_out: LabelledRows, Cs: np.ndarray
-) -> tuple[list[list[float]], float, float, Fit]:
-    """The accuracy and the loss at each C; the passes; the best C and fit, or the interrupted."""
-    placement = problem.placement.after(problem.placed.resident_bytes)
-    placement = replace(placement, budget=replace(placement.budget, tables=0, most_copied=0))
-    judged = held_out.place(problem.placed.shards.backend, replace(placement, cost=None)).shards
-    marks: list[list[float]] = []
-    passes = 0.0
-    for C, outcome in _sweep(problem, Cs):
-        if outcome.stop is Stop.INTERRUPTED:
-            return marks, passes, C, outcome
-        passes += outcome.report.passes
-        right, losses, total = judged.sum(_marks, outcome.model, problem.options.row_loss)
-        marks.append([float(right / total), float(losses / total)])
-        if _best(marks) == len(marks) - 1:
-            leader = C, outcome
-    return marks, passes, *leader
-
-
-def _marks(shard: Shard, model: Model, loss: Loss) -> tuple[Array, ...]:
-    """The weights of the rows that are right, of their losses, and of all."""
-    scorer, targets = Scorer(model, shard.backend, shard.matrix.dtype), shard.targets
-    loss = (
-        loss
-        if len(model.classes) > 2 or model.label_features is not None
-        else loss.for_two_classes() or loss
-    )
-
-    def merit_and_loss(scorer: Scorer, S: Array, rows: slice) -> Array:
-        known = Targets(np.maximum(targets.y[rows], 0))  # -1 is a label that the fit never saw
-        right = best_class(scorer, S.copy(order="K"), rows) == targets.y[rows]
-        values = shard.backend.row_loss(loss, S, known, S) * (targets.y[rows] >= 0)
-        return np.stack([right.astype(values.dtype), values], axis=1)
-
-    right, values = scorer.answers(shard.matrix, merit_and_loss).T
-    total = len(shard) if targets.weights is None else float64_sum(targets.weights)
-    return weighted_sum(right, targets), weighted_sum(values, targets), total
-
-
-def _sweep(problem: Problem, Cs: np.ndarray) -> Iterator[tuple[float, Fit]]:
-    solved: list[tuple[float, Array]] = []
-    last: Iterate | None = None
-    for C in Cs.tolist():
-        start = Iterate(problem.objective(C), problem.start(None))
-        if last:
-            start = carried_over(last, start.objective, _extrapolated(solved, C, problem.options))
-        outcome, last = solve(problem, start, time.perf_counter())
-        if outcome.stop is not Stop.INTERRUPTED:
-            warn_if_unconverged(problem.options, outcome, f" at C={C:g}")
-        solved = [*solved[-1:], (C, last.theta)]
-        yield C, outcome
-
-
-def _extrapolated(solved: list[tuple[float, Array]], C: float, options: Options) -> Array:
-    """The solution is nearly straight in log C, unless an L1 penalty breaks it."""
-    last_C, last = solved[-1]
-    if len(solved) < 2 or math.isinf(C) or options.l1_ratio or options.method != "auto":
-        return last
-    first_C, first = solved[0]
-    return last + (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 1)
+def _interrupted(fit: Fit) -> Fit:
+    report = replace(fit.report, converged=False, stop_reason=Stop.INTERRUPTED.value)
+    return replace(fit, report=report, stop=Stop.INTERRUPTED)
 
 
 def _warn_at_edge(ascending: np.ndarray, scores: np.ndarray) -> None:
@@ -175,4 +198,4 @@ def _warn_at_edge(ascending: np.ndarray, scores: np.ndarray) -> None:
     if len(scores) > 1 and alone and best in (0, len(scores) - 1) and ascending[best] < math.inf:
         side = "larger" if best else "smaller"
         message = f"the best C, {ascending[best]:g}, is at the edge of Cs; try {side} values"
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)

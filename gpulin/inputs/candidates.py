@@ -86,6 +86,16 @@ class Candidates:
             buckets.append((members, rows if self._order is None else self._order[rows]))
         return buckets
 
+    def group_numbers(self) -> np.ndarray:
+        """Of each row."""
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    def of_groups(self, numbers: np.ndarray) -> tuple["Candidates", np.ndarray]:
+        """Only these groups, and which rows they have."""
+        rows = np.flatnonzero(np.isin(self.group_numbers(), numbers))
+        cost = None if self.cost is None else self.cost[rows]
+        return Candidates(self.features[rows], self.groups[rows], cost), rows
+
     def chosen_places(self, flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The column of `rows` that is flagged in each group."""
         flagged = flags[rows]

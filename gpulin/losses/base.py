@@ -1,7 +1,8 @@
 """What a loss is: a map from one row of scores to a value and a slope."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 
@@ -13,11 +14,17 @@ TABLES = ("soft_labels", "duals", "curvature")
 """The fields of `Targets` that are n×K. A loss reads at most one."""
 
 
+def score_order(classes: int) -> Literal["C", "F"]:
+    """NumPy reduces short rows slowly, so few classes are stored class by class."""
+    return "F" if classes <= 128 else "C"
+
+
 @dataclass(frozen=True)
 class Targets:
     """All that a loss knows of n examples besides their scores.
 
-    The floating-point arrays have the dtype of the scores, and may be None.
+    The floating-point arrays have the dtype of the scores, and may be None. For a `Stack` of M
+    models, y and the weights are (n, M).
     """
 
     y: Array  # (n,) class indices, int32 or int64
@@ -36,6 +43,52 @@ class Targets:
         return Targets(
             *(v if v is None or name in shared else v[rows] for name, v in vars(self).items())
         )
+
+    @property
+    def models(self) -> int:
+        return self.y.shape[1] if self.y.ndim == 2 else 1
+
+    def fold(self, table: Array) -> Array:
+        """With a row for each example and model."""
+        if self.y.ndim == 1 or table is None:
+            return table
+        table = table.reshape(self.y.size, table.shape[1] // self.models)
+        on_host = isinstance(table, np.ndarray)
+        return np.asarray(table, order=score_order(table.shape[1])) if on_host else table
+
+    def unfold(self, folded: Array) -> Array:
+        if self.y.ndim == 1:
+            return folded
+        return folded.reshape(len(self.y), self.models * math.prod(folded.shape[1:]))
+
+    def store(self, table: Array, folded: Array) -> None:
+        """Carry a change in the folded table over, if that is a copy."""
+        if folded is not table and not (table.flags.c_contiguous and folded.flags.c_contiguous):
+            table[...] = self.unfold(folded)
+
+    def folded(self) -> "Targets":
+        if self.y.ndim == 1:
+            return self
+        weights = None if self.weights is None else self.weights.reshape(-1)
+        duals, curvature = self.fold(self.duals), self.fold(self.curvature)
+        return Targets(self.y.reshape(-1), weights, duals=duals, curvature=curvature)
+
+    def of_each_model(self) -> list["Targets"]:
+        """Of targets that hold the curvature."""
+        if self.y.ndim == 1:
+            return [self]
+        weights, tables = cast(Array, self.weights), np.split(self.curvature, self.models, axis=1)
+        return [
+            replace(self, y=self.y[:, m], weights=weights[:, m], curvature=table.copy())
+            for m, table in enumerate(tables)
+        ]
+
+    def score_weights(self, outputs: int) -> Array:
+        """The weights, shaped to multiply a table of so many columns."""
+        weights: Array = self.weights
+        if weights.ndim == 1:
+            return weights[:, None]
+        return weights if outputs == self.models else weights.repeat(outputs // self.models, axis=1)
 
     def read_by(self, loss: "Loss") -> "Targets":
         """Without what this loss does not read."""
@@ -84,6 +137,15 @@ class Loss:
 
     parameter: float = 0.0
     """The one scalar that a kernel is given for this loss."""
+
+    @property
+    def each(self) -> "Loss":
+        """The loss of each model in a `Stack`."""
+        return self
+
+    def alike(self, other: "Loss") -> "Loss":
+        """Another loss, stacked if this one is."""
+        return other
 
     def evaluate(self, S: Array, targets: Targets) -> Array:
         """Turn the contiguous (n, K) scores into slopes in place, and return the n values."""

@@ -17,10 +17,17 @@ FIRST_CURVATURE = 0.25  # in a row's own class, before there are any duals
 
 
 def dual_step(loss: Loss, S: Array, targets: Targets, sigma: Array) -> Array | None:
-    """Turn the scores into the new duals, in place. σ is a column.
+    """Turn the scores into the new duals, in place. σ is shaped as `score_weights`.
 
     Returns the loss's curvature along the way, never 0, or None if it has only corners.
     """
+    duals = targets.fold(S)
+    curvature = _step(loss.each, duals, targets.folded(), targets.fold(sigma)[:, :1])
+    targets.store(S, duals)
+    return None if curvature is None else targets.unfold(curvature)
+
+
+def _step(loss: Loss, S: Array, targets: Targets, sigma: Array) -> Array | None:
     (loss.proximal(sigma) if loss.proximal else loss).evaluate(S, targets)
     if not loss.smooth:
         return None
@@ -60,6 +67,7 @@ def _onto_simplex(slopes: Array, y: Array) -> None:
 
 def mobility(loss: Loss, duals: Array, targets: Targets, stiffness: float) -> Array:
     """How far a step moves each dual for a unit change in its score. Overwrites the duals."""
+    unfold, loss, duals, targets = targets.unfold, loss.each, targets.fold(duals), targets.folded()
     if loss.smooth:
         h = loss.curvature(duals, targets)
     else:
@@ -68,4 +76,4 @@ def mobility(loss: Loss, duals: Array, targets: Targets, stiffness: float) -> Ar
         h *= 1 - h / h.sum(axis=1, keepdims=True)
     if not h.any():
         h[np.arange(len(h)), targets.y % h.shape[1]] = FIRST_CURVATURE
-    return h / (1 + h * stiffness) if loss.smooth else (h > 0) / np.float32(stiffness)
+    return unfold(h / (1 + h * stiffness) if loss.smooth else (h > 0) / np.float32(stiffness))

@@ -34,4 +34,4 @@ class SeparateQuadratic(Loss):
 
 
 def quadratic_like(loss: Loss) -> Loss:
-    return CoupledQuadratic() if loss.coupled else SeparateQuadratic()
+    return loss.alike(CoupledQuadratic() if loss.coupled else SeparateQuadratic())

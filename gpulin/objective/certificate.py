@@ -71,27 +71,34 @@ def _balancing(objective: Objective, excess: Array) -> tuple[Array, Array]:
 
     Returns the largest that any row gets, which all the slopes must make room for, and their v.
     """
-    weights, means = objective.C * objective.label_weights + TINY, objective.label_means
+    by_model = objective.layout.by_model
+    weights = by_model(objective.C * objective.label_weights + TINY)[..., None]
+    means, excess = by_model(objective.label_means), by_model(excess)[..., None]
     surplus, deficit = np.maximum(excess, 0), np.maximum(-excess, 0)
+
+    def total(amounts: Array) -> Array:
+        return amounts.sum(axis=-2, keepdims=True)
+
     if objective.loss.coupled:
         # The rows of each label in surplus give to every class in deficit.
-        share, taken, pooled = (surplus / weights).max(), surplus, surplus @ means
-        given = deficit / (deficit.sum() + TINY)
-    elif len(excess) == 1:
-        share = np.maximum(surplus / weights[1], deficit / weights[0]).max()
-        return share, deficit * means[:1] - surplus * means[1:]
+        share, taken, pooled = (surplus / weights).max(), surplus, surplus
+        given = deficit / (total(deficit) + TINY)
+    elif objective.layout.classes == 1:
+        moved = np.concatenate([deficit, -surplus], axis=-2)
+        change = np.swapaxes(moved, -1, -2) @ means
+        return (np.abs(moved) / weights).max(), change.reshape(-1, means.shape[-1])
     else:
         # A class in surplus takes from its own rows, and one in deficit gives to all the others.
-        given, pooled = deficit / (weights.sum() - weights + TINY), weights @ means
+        given, pooled = deficit / (total(weights) - weights + TINY), weights
         share, taken = np.maximum(surplus / weights, given).max(), surplus + given * weights
-    change = np.multiply(given[:, None], pooled, out=np.empty_like(means))
-    change -= taken[:, None] * means
-    return share, change
+    change = np.multiply(given, np.swapaxes(pooled, -1, -2) @ means, out=np.empty_like(means))
+    change -= taken * means
+    return share, change.reshape(objective.label_means.shape)
 
 
 def label_moments(objective: Objective) -> tuple[Array, Array]:
     """Each label's total weight, and its mean row about the centre."""
-    labels, centre = max(objective.layout.outputs, 2), objective.layout.centre
+    labels, centre = max(objective.layout.classes, 2), objective.layout.centre
     weights, sums = objective.shards.sum(_label_sums, labels, objective.dtype)
     means = sums / (weights[:, None] + TINY)
     return weights, means if centre is None else means - centre
@@ -99,13 +106,16 @@ def label_moments(objective: Objective) -> tuple[Array, Array]:
 
 def _label_sums(shard: Shard, labels: int, dtype: np.dtype) -> tuple[Array, ...]:
     def sums(piece: Shard) -> tuple[Array, Array]:
-        targets, members = piece.targets, piece.backend.table(len(piece), labels, dtype)
+        targets = piece.targets.folded()
+        members = piece.backend.table(len(targets.y), labels, dtype)
         if targets.soft_labels is None:
-            members[piece.backend.xp.arange(len(piece)), targets.y] = 1
+            members[piece.backend.xp.arange(len(members)), targets.y] = 1
         else:
             members[...] = targets.soft_labels
         if targets.weights is not None:
             members *= targets.weights[:, None]
+        members = piece.targets.unfold(members)
         return sums_along(members.astype(np.float64), 0), piece.matrix.adjoint(members)
 
-    return add_up(map(sums, shard.pieces(PIECE_SCORES[shard.backend.name] // labels)))
+    most = PIECE_SCORES[shard.backend.name] // (labels * shard.targets.models)
+    return add_up(map(sums, shard.pieces(most)))

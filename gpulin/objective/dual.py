@@ -67,7 +67,7 @@ def _given(shard: Shard, outputs: int, scores: int, *arrays: Array) -> Revision:
         own = np.flatnonzero(numbers[order[places]] == entries.examples)
         own = own[np.argsort(order[places[own]], kind="stable")]
         entries = Entries(order[places[own]], entries.classes[own], entries.values[own])
-    if tables.packs_tables(scores, shard.head.classes(outputs)):
+    if tables.packs_tables(scores, shard.head.classes(outputs) // shard.targets.models):
         duals, classes = tables.packed(entries, len(shard))
     else:
         duals = tables.spread(shard, outputs, entries)

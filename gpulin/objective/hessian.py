@@ -73,11 +73,13 @@ class Hessian:
         product[:weights] += self.weight_ridge * vector[:weights]
         if objective.layout.intercept:
             pull = self.intercept_ridge * vector[weights:]
-            product[weights:] += pull - pull.mean() if objective.loss.coupled else pull
+            if objective.loss.coupled:
+                objective.centre_classes(pull)
+            product[weights:] += pull
         return product
 
     def of_intercept(self) -> Array:
-        """The intercept's own block, or for one-vs-all its diagonal, without any ridge."""
+        """Each model's intercept block, or for one-vs-all its diagonal, without any ridge."""
         (block,) = self.sum(intercept_block, self.loss.coupled)
         return self.objective.C * block.astype(np.float64)
 
@@ -117,6 +119,7 @@ class StoredHessian(Hessian):
 
 def class_curvature(targets: Targets, coupled: bool) -> Array:
     """The diagonal of each example's weighted Hessian, (n, K)."""
+    unfold, targets = targets.unfold, targets.folded()
     q = targets.curvature
     if coupled:
         # Summing the rivals apart keeps 1 - p accurate where the true class has nearly all of p.
@@ -129,7 +132,7 @@ def class_curvature(targets: Targets, coupled: bool) -> Array:
         h *= 1 - h * share[:, None]
         flat[label] = own * rivals * share
         q = np.maximum(h, 0, out=h)
-    return q if targets.weights is None else q * targets.weights[:, None]
+    return unfold(q if targets.weights is None else q * targets.weights[:, None])
 
 
 def spread_evenly(chances: Array) -> Array:
@@ -161,9 +164,10 @@ def _curved_examples(
 ) -> Revision:
     """Drop examples whose curvature is slight beside both the average and the penalty's."""
     targets = _curvature(shard, loss, loss.curvature, W, b).targets
-    trace = _rough_trace(targets, loss.coupled)
+    trace = targets.unfold(_rough_trace(targets.folded(), loss.coupled))
     if targets.weights is not None:
         trace *= targets.weights
+    trace = trace if trace.ndim == 1 else trace.max(axis=1)
     slight = SLIGHT * np.minimum(trace.mean(), beside_ridge)
     if targets.leverage is not None:
         trace *= targets.leverage
@@ -195,11 +199,23 @@ def intercept_block(shard: Shard, coupled: bool) -> tuple[Array]:
     diagonal = sums_along(class_curvature(shard.targets, coupled), 0)
     if not coupled:
         return (diagonal,)
-    q, weights = shard.targets.curvature, shard.targets.weights
-    block = (q.T * (-(1 if weights is None else weights) / sums_along(q, 1))) @ q
-    classes = np.arange(len(block), like=block)
-    block[classes, classes] = diagonal
+    own, each = shard.targets.folded(), (*shard.targets.y.shape, -1)
+    q = own.curvature
+    scaled = q * (-(1 if own.weights is None else own.weights) / sums_along(q, 1))[:, None]
+    block = np.moveaxis(scaled.reshape(each), 0, -1) @ np.moveaxis(q.reshape(each), 0, -2)
+    classes = np.arange(q.shape[1], like=block)
+    block[..., classes, classes] = diagonal.reshape(block.shape[:-1])
     return (block,)
+
+
+def solve_blocks(block: Array, ridge: Array, excess: Array) -> Array:
+    """With the result of `intercept_block`, plus a ridge."""
+    if block.ndim == 1:
+        return excess / (block + ridge)
+    classes, each = np.arange(block.shape[-1], like=block), block.shape[:-1]
+    block = block.astype(np.float64)
+    block[..., classes, classes] += ridge.reshape(each)
+    return np.linalg.solve(block, excess.reshape(*each, 1)).reshape(-1)
 
 
 def _counts(shard: Shard) -> tuple[int, Array]:

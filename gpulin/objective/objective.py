@@ -37,6 +37,16 @@ class Layout:
     intercept: bool
     feature_major: bool = False
     centre: Array | None = None
+    models: int = 0  # in a stack, which share out the outputs
+
+    @property
+    def classes(self) -> int:
+        """The outputs of one model."""
+        return self.outputs // (self.models or 1)
+
+    def by_model(self, A: Array) -> Array:
+        """In a stack, a view with one more axis in front."""
+        return A.reshape(self.models, -1, *A.shape[1:]) if self.models else A
 
     @property
     def weights(self) -> int:
@@ -194,8 +204,13 @@ class Objective:
         if self.shift_invariant:
             for part in self.layout.split(pull):
                 if part is not None:
-                    part -= self.xp.full(len(part), 1 / len(part)) @ part
+                    self.centre_classes(part)
         return pull
+
+    def centre_classes(self, A: Array) -> None:
+        """Take from each row or entry, in place, the mean of its model's."""
+        A, K = self.layout.by_model(A if A.ndim == 2 else A[:, None]), self.layout.classes
+        A -= self.xp.full((1, K), 1 / K, A.dtype) @ A
 
     def penalty(self, theta: Array) -> Array:
         w = theta[: self.layout.weights]
@@ -227,9 +242,9 @@ class Objective:
         if self.shift_invariant:
             W, b = self.layout.split(vector)
             if not self.l1:
-                W -= self.xp.full(len(W), 1 / len(W), W.dtype) @ W
+                self.centre_classes(W)
             if b is not None:
-                b -= b.sum() / len(b)
+                self.centre_classes(b)
         return vector
 
     def read(self, *scalars: Array) -> list[float]:

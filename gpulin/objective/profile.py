@@ -42,6 +42,7 @@ class Profile:
     scale_ratio: float = 1.0  # of the widest feature to the narrowest
     offset_ratio: float = 1.0  # of a feature's distance from zero to its width, at worst
     outlier_ratio: float = 1.0  # of the furthest row's distance from the centre to a typical one
+    own_rows: bool = False  # whether each model of a stack has its own X
 
     @property
     def mean_weight(self) -> float:
@@ -131,7 +132,7 @@ def _sparse_sample(shard: Shard) -> tuple[Array, ...]:
 
 def _sizes(shard: Shard, outputs: int) -> tuple[Any, ...]:
     n, matrix, weights = len(shard), shard.matrix, shard.targets.weights
-    weight = n if weights is None else float64_sum(weights)
+    weight = n if weights is None else float64_sum(weights) / shard.targets.models
     scores = n * shard.head.classes(outputs)
     return n, matrix.shape[0], matrix.stored, scores, weight, int(matrix.is_sparse)
 

@@ -39,7 +39,7 @@ def keeps_tables(loss: Loss, scores: int) -> bool:
     return scores <= MOST_STORED_SCORES or not loss.smooth or loss.table == "duals"
 
 
-def packs_tables(scores: int, classes: int) -> bool:
+def packs_tables(scores: float, classes: int) -> bool:
     return scores > MOST_STORED_SCORES and classes > 2 * PACKED_WIDTH
 
 

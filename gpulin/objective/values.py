@@ -9,13 +9,13 @@ from gpulin.shards import Shard, add_up
 def loss_alone(objective: Objective, loss: Loss, theta: Array) -> Array:
     """C Σ w·loss."""
     objective.charge(0.5)
-    return objective.C * objective.shards.sum(_totals, loss, *objective.model(theta), False)[0]
+    return objective.C * objective.shards.sum(loss_totals, loss, *objective.model(theta), False)[0]
 
 
 def loss_and_mistakes(objective: Objective, theta: Array) -> list[float]:
     """C Σ w·loss, and the weight of the examples whose loss has any slope."""
     objective.charge(0.5)
-    losses, wrong = objective.shards.sum(_totals, objective.loss, *objective.model(theta), True)
+    losses, wrong = objective.shards.sum(loss_totals, objective.loss, *objective.model(theta), True)
     return objective.read(objective.C * losses, wrong)
 
 
@@ -23,7 +23,9 @@ def weighted_sum(values: Array, targets: Targets) -> Array:
     return float64_sum(values if targets.weights is None else values * targets.weights)
 
 
-def _totals(shard: Shard, loss: Loss, W: Array, b: Array | None, count: bool) -> tuple[Array, ...]:
+def loss_totals(
+    shard: Shard, loss: Loss, W: Array, b: Array | None, count: bool
+) -> tuple[Array, ...]:
     def totals(examples: slice, S: Array) -> tuple[Array, ...]:
         targets = shard.targets[examples]
         losses = weighted_sum(shard.backend.row_loss(loss, S, targets, S), targets)

@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     scores: int
     coupled: bool
     sparse: bool
+    models: int = 1
 
 
 class Size(NamedTuple):

@@ -1,5 +1,7 @@
 """The whole Hessian Σ (diag(q) - qqᵀ/Σq) ⊗ xxᵀ of a coupled loss, for small K·d."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpulin.losses import Array
@@ -24,7 +26,7 @@ from gpulin.shards import Shard
 
 def _side(objective: Objective) -> int:
     layout = objective.layout
-    return objective.head.classes(layout.outputs) * (layout.features + layout.intercept)
+    return objective.head.classes(layout.classes) * (layout.features + layout.intercept)
 
 
 def _wanted_rows(side: int) -> int:
@@ -33,49 +35,64 @@ def _wanted_rows(side: int) -> int:
 
 class Full(Preconditioner):
     def size(self, shape: Shape) -> Size:
-        side = max(shape.outputs, shape.classes) * shape.width * shape.coupled
-        return Size(side**2, side)
+        side = max(shape.outputs, shape.classes) // shape.models * shape.width * shape.coupled
+        return Size(shape.models * side**2, side)
 
     def seconds(self, hessian: Hessian) -> float:
         objective, rates = hessian.objective, hessian.objective.rates
-        side = max(_side(objective), objective.layout.size)
-        if not objective.loss.coupled or objective.head.span > 1 or side**2 > MOST_ENTRIES:
+        models = objective.layout.models or 1
+        side = max(_side(objective), objective.layout.size // models)
+        if not objective.loss.coupled or objective.head.span > 1 or models * side**2 > MOST_ENTRIES:
             return np.inf
         rows = sample_size(hessian, _wanted_rows(side))
         gram = rows * side * (side * rates.factor / 1.5 + 4 * rates.entry)
         factor = side**3 / 3 * rates.factor + 15 * side**2 * rates.entry + side * rates.column
-        return gram + factor + 100 * rates.call
+        return models * (gram + factor + 100 * rates.call)
 
     def apply_seconds(self, hessian: Hessian) -> float:
-        return 2 * hessian.objective.layout.size**2 * hessian.objective.rates.entry
+        layout = hessian.objective.layout
+        return 2 * layout.size**2 / (layout.models or 1) * hessian.objective.rates.entry
 
     def build(self, hessian: Hessian) -> Inverse:
         objective, layout = hessian.objective, hessian.objective.layout
-        xp, K = objective.xp, objective.head.classes(layout.outputs)
         sampling = Sampling.of(hessian, _wanted_rows(_side(objective)))
-        (gram,) = hessian.sum(_cross_terms, sampling, layout.centre)
-        p, classes = len(gram) // K, xp.arange(K)
-        # A row of blocks sums to zero, which gives the diagonal ones without cancellation.
-        H = xp.negative(gram, out=gram).reshape(K, p, K, p)
-        H[classes, :, classes, :] = 0
-        H[classes, :, classes, :] = -H.sum(axis=2)
-        if objective.head.features is not None:
-            features = objective.head.features.astype(np.float64)
-            H = features.T @ (features.T @ H.reshape(K, -1)).reshape(-1, K, p)
-        elif not objective.l1:
-            # Shifting all classes alike is flat. Steps never go that way, so any curvature will do.
-            H += H[classes, :, classes, :].mean(axis=0)[None, :, None, :] / K
-        H = H.reshape(1, layout.size, layout.size)
-        solve = block_inverse(objective, H, ridge_of(hessian).reshape(1, -1))
+        grams = hessian.sum(_each_models_cross_terms, sampling, layout.centre)
+        blocks = [_hessian_from(objective, gram) for gram in grams]
+        H, count = blocks[0][None] if len(blocks) == 1 else np.stack(blocks), len(blocks)
+        solve = block_inverse(objective, H, ridge_of(hessian).reshape(count, -1))
 
         def apply(vector: Array) -> Array:
-            step = solve(stacked(objective, vector).reshape(1, -1))
-            return unstacked(objective, step.reshape(layout.outputs, p), vector.dtype)
+            step = solve(stacked(objective, vector).reshape(count, -1))
+            return unstacked(objective, step.reshape(layout.outputs, -1), vector.dtype)
 
         return apply
 
 
-def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> tuple[Array]:
+def _hessian_from(objective: Objective, gram: Array) -> Array:
+    """Of one model. It overwrites the cross terms."""
+    xp, layout = objective.xp, objective.layout
+    K, p = objective.head.classes(layout.classes), layout.features + layout.intercept
+    # A row of blocks sums to zero, which gives the diagonal ones without cancellation.
+    H, classes = xp.negative(gram, out=gram).reshape(K, p, K, p), xp.arange(K)
+    H[classes, :, classes, :] = 0
+    H[classes, :, classes, :] = -H.sum(axis=2)
+    if objective.head.features is not None:
+        features = objective.head.features.astype(np.float64)
+        H = features.T @ (features.T @ H.reshape(K, -1)).reshape(-1, K, p)
+    elif not objective.l1:
+        # Shifting all classes alike is flat. Steps never go that way, so any curvature will do.
+        H += H[classes, :, classes, :].mean(axis=0)[None, :, None, :] / K
+    return H.reshape(layout.classes * p, -1)
+
+
+def _each_models_cross_terms(
+    shard: Shard, sampling: Sampling, centre: Array | None
+) -> tuple[Array, ...]:
+    each = (replace(shard, targets=targets) for targets in shard.targets.of_each_model())
+    return tuple(_cross_terms(own, sampling, centre) for own in each)
+
+
+def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> Array:
     """Σ w (qqᵀ/Σq) ⊗ xxᵀ."""
     table, weights = shard.targets.curvature, shard.targets.weights
     side = table.shape[1] * (shard.matrix.shape[1] + sampling.intercept)
@@ -87,4 +104,4 @@ def _cross_terms(shard: Shard, sampling: Sampling, centre: Array | None) -> tupl
         rows = sampling.rows(shard, examples[batch], centre, np.float64)
         roots = (q[batch][:, :, None] * rows[:, None, :]).reshape(-1, side)
         gram += roots.T @ roots
-    return (gram,)
+    return gram

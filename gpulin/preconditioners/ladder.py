@@ -42,6 +42,8 @@ def largest_sizes(shape: Shape) -> tuple[Size, Size]:
 def offers(hessian: Hessian) -> list[Offer]:
     """The kinds that apply here, from the roughest to the cheapest exact one."""
     objective = hessian.objective
+    if objective.profile.own_rows:
+        return [Offer(DIAGONAL, DIAGONAL.seconds(hessian), False)]
     blocks_suffice = not objective.loss.coupled or objective.head.span > 1
     every = [
         Offer(kind, kind.seconds(hessian), kind in EXACT or (kind is PER_CLASS and blocks_suffice))

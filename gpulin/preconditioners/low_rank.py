@@ -37,6 +37,8 @@ class LowRank(Preconditioner):
         rates, layout, profile = objective.rates, objective.layout, objective.profile
         if not objective.head.outputs_are_scores or objective.l1 or not objective.shards.is_whole:
             return np.inf
+        if layout.models:
+            return np.inf
         if objective.row_curvature * profile.outlier_ratio**2 >= MOST_CONDITION * objective.l2:
             return np.inf
         if max(m * m, n * layout.features, n * n) > MOST_ENTRIES or m > layout.size:

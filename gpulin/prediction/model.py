@@ -27,12 +27,13 @@ class Model:
     intercept: np.ndarray
     cost: np.ndarray | None = None  # if predictions are of least expected cost
     label_features: np.ndarray | None = None
+    multi_label: bool = False  # each class is then a label of its own, with a row of `coef`
 
     def probabilities(self, S: Array) -> Array:
-        return softmax(self._logits(S))
+        return np.exp(self._logits(S)) if self.multi_label else softmax(self._logits(S))
 
     def log_probabilities(self, S: Array) -> Array:
-        return log_softmax(self._logits(S))
+        return self._logits(S) if self.multi_label else log_softmax(self._logits(S))
 
     def _logits(self, S: Array) -> Array:
         if not loss_named(self.loss).coupled and S.shape[1] > 1:

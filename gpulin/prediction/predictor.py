@@ -12,6 +12,7 @@ from gpulin.backends import select
 from gpulin.backends.numpy import NUMPY
 from gpulin.cluster.blocks import map_blocks
 from gpulin.inputs.candidates import Candidates
+from gpulin.inputs.columns import Columns, flags_and_known
 from gpulin.inputs.features import check_features
 from gpulin.inputs.labels import check_labels, check_weights, indices_among
 from gpulin.losses import Array
@@ -38,6 +39,8 @@ class Predictor:
     def labels(self, X: Any) -> Any:
         if isinstance(X, Candidates):
             return self._groups(X, _flag_best)
+        if self.model.multi_label:
+            return self._rows(X, lambda scorer, S, rows: (S > 0).astype(np.int64))
         return self._each_block(Runner.labels, X)
 
     def probabilities(self, X: Any, *, log: bool) -> Any:
@@ -53,12 +56,17 @@ class Predictor:
         return self._each_block(partial(Runner.labels, answer=best), X)
 
     def margins(self, X: Any, y: Any) -> Any:
+        if self.model.multi_label:
+            raise ValueError("margins needs one label a row; for several use decision_function")
         return self._each_block(_margins, X, y=y)
 
     def accuracy(self, X: Any, y: Any, sample_weight: Any) -> float:
         if isinstance(X, Candidates):
             return Choices.checked(X, y, sample_weight).accuracy(on_host(self.labels(X)))
-        marks = self._each_block(_marks, X, y=y, sample_weight=sample_weight)
+        if self.model.multi_label:
+            marks = _subset_marks(on_host(self.labels(X)), y, sample_weight)
+        else:
+            marks = self._each_block(_marks, X, y=y, sample_weight=sample_weight)
         right, total = np.asarray(marks.sum(axis=0, dtype=np.float64))
         if not total:
             raise ValueError("sample_weight is zero for every row")
@@ -121,6 +129,18 @@ def _marks(runner: Runner, X: Any, y: Any, sample_weight: Any = None) -> np.ndar
     weights = check_weights(sample_weight, len(labels))
     marks = np.ones((2, len(labels)), bool)
     marks[0] = on_host(runner.labels(X)) == labels
+    return (marks if weights is None else marks * weights).T
+
+
+def _subset_marks(predicted: np.ndarray, y: Any, sample_weight: Any) -> np.ndarray:
+    """As `_marks`, where a row is right if all its known labels are."""
+    (n, count), labels = predicted.shape, Columns(y, "y", len(predicted))
+    if labels.count != count:
+        raise ValueError(f"y has {labels.count} columns, but the model has {count} labels")
+    marks, weights = np.ones((2, n), bool), check_weights(sample_weight, n)
+    for label in range(count):
+        flags, known = flags_and_known(labels[label])
+        marks[0] &= (flags == predicted[:, label]) | ~known
     return (marks if weights is None else marks * weights).T
 
 

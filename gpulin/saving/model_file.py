@@ -19,7 +19,7 @@ FORMAT, VERSION = "model", 1
 OPTIONS = (
     *("loss", "C", "backend", "fit_intercept", "tol", "solver", "max_iter", "learning_rate"),
     *("batch_size", "l1_ratio", "class_weight", "cost", "label_features", "average", "warm_start"),
-    *("random_state", "verbose", "memory_limit", "checkpoint"),
+    *("random_state", "verbose", "memory_limit", "checkpoint", "cv", "scoring"),
 )
 
 # A key of the file, and the attribute of a Trainer that it holds.
@@ -34,6 +34,7 @@ ATTRIBUTES = {
     "label_features": "_label_features",
     "iterations": "n_iter_",
     "best_C": "C_",
+    "multi_label": "_multi_label",
 }
 
 # A section of the file: its attribute, and its keys.
@@ -139,7 +140,7 @@ def _rule_of(options: dict[str, Any], classes: np.ndarray) -> dict[str, Any]:
 def _attributes(sections: Sections, holders: dict[str, type]) -> dict[str, Any]:
     model = sections["model"]
     fitted = dict.fromkeys(("_cost", "_label_features", "_position"))
-    fitted["n_features_in_"] = model["coef"].shape[-1]
+    fitted["n_features_in_"], fitted["_multi_label"] = model["coef"].shape[-1], False
     fitted |= {name: model[key] for key, name in ATTRIBUTES.items() if key in model}
     for section, (attribute, keys) in RECORDS.items():
         if section in sections:
@@ -176,6 +177,10 @@ def _check(sections: Sections) -> None:
     K, (rows, d) = len(classes), np.atleast_2d(coef).shape
     if "label_features" in model:
         _require_numbers(model, "label_features", (K, rows))
+    elif model.get("multi_label"):
+        if loss_named(model["loss"]).coupled or coef.ndim != 2:
+            raise ValueError("multi_label needs a one-vs-all loss, and a row of coef a label")
+        rows = K
     else:
         rows = 1 if K == 2 else K
     _require_numbers(model, "coef", (rows, d), *([(d,)] if K == 2 else []))

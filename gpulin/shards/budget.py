@@ -117,10 +117,11 @@ class _Sizes:
         given = (part.targets.soft_labels is not None) + part.targets.cost_by_row
         scores = self.budget.tables * self._table_width(part)
         scores += given * part.head.classes(self.budget.outputs)
-        return len(part) * (EXAMPLE_BYTES + scores * itemsize)
+        return len(part) * (EXAMPLE_BYTES * part.targets.models + scores * itemsize)
 
     def _table_width(self, part: Part) -> int:
-        return min(part.head.classes(self.budget.outputs), self.budget.table_width)
+        classes = part.head.classes(self.budget.outputs)
+        return min(classes, self.budget.table_width * part.targets.models)
 
     def held(self, part: Part) -> int:
         """While it is resident. Main memory holds every part's targets, streamed or not."""

@@ -98,7 +98,13 @@ class LabelledRows:
     def checked(
         cls, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None
     ) -> "LabelledRows":
-        names, X = column_names(X), check_features(X)
+        return cls.labelled(check_features(X), column_names(X), y, sample_weight, classes)
+
+    @classmethod
+    def labelled(
+        cls, X: Any, names: Any, y: Any, sample_weight: Any, classes: np.ndarray | None
+    ) -> "LabelledRows":
+        """Of an X that is checked already."""
         labels, table = check_labels(y, X.shape[0]), None
         if labels.ndim == 2:
             table = check_soft_labels(labels)
@@ -119,12 +125,18 @@ class LabelledRows:
         return replace(self, classes=classes, targets=replace(self.targets, y=y))
 
     def subset(self, rows: np.ndarray) -> "LabelledRows":
-        return replace(self, targets=self.targets[rows], rows=rows)
+        numbers = rows if self.rows is None else self.rows[rows]
+        return replace(self, targets=self.targets[rows], rows=numbers)
+
+    def with_weight(self) -> "LabelledRows":
+        weights = self.targets.weights
+        return self if weights is None or weights.all() else self.subset(np.flatnonzero(weights))
+
+    def strata(self) -> np.ndarray:
+        return self.targets.y
 
     def held_out(self, validation: Any) -> "LabelledRows":
-        """Rows to score a model of these examples on. A label that they lack is never right."""
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise ValueError("validation must be a pair (X, y)")
+        """Rows to score a model of these examples on. A label that they lack has no weight."""
         other = LabelledRows.checked(validation[0], validation[1], None, None)
         names, own_names = other.feature_names, self.feature_names
         renamed = not (names is None or own_names is None or np.array_equal(names, own_names))
@@ -133,7 +145,8 @@ class LabelledRows:
         places = places_among(self.classes, other.classes)
         if (places < 0).all():
             raise ValueError("validation has none of the labels of y")
-        return replace(other, classes=self.classes, targets=Targets(places[other.targets.y]))
+        y = places[other.targets.y]
+        return replace(other, classes=self.classes, targets=Targets(y.clip(0), (y >= 0) * 1.0))
 
     def with_features(self, X: Any) -> "LabelledRows":
         return replace(self, X=X)

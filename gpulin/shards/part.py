@@ -99,8 +99,10 @@ class Part:
 
     def with_weight(self) -> "Part":
         """Without the examples of weight 0, whose entries might still sway a solver."""
-        weights = self.targets.weights
-        return self if weights is None or weights.all() else self[np.flatnonzero(weights)]
+        if (weights := self.targets.weights) is None:
+            return self
+        used = weights if weights.ndim == 1 else weights.any(axis=1)
+        return self if used.all() else self[np.flatnonzero(used)]
 
     def load(self, backend: Backend, spare_bytes: int = 0) -> Shard:
         targets = self.targets.converted(backend.put, indices=True)

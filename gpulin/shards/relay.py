@@ -25,15 +25,21 @@ hundred launches do."""
 MOST_ROW_ENTRIES = 1 << 19
 """Of X and its scores together. Up to here, the work on each row's scores is as small."""
 
+STACK_ALLOWANCE = 4
+"""Times those limits, for a stack of such models. Its passes serve them all, so its steps count for
+less."""
 
-def for_the_solver(shards: Shards, outputs: int, width: int) -> Shards:
+
+def for_the_solver(shards: Shards, outputs: int, width: int, models: int) -> Shards:
     """The same shards, with all that is too small for a card moved to the host."""
-    small = outputs * width <= MOST_WEIGHTS and outputs * width * width <= MOST_BLOCK_ENTRIES
-    if shards.backend is NUMPY or not small:
+    allowance = min(models, STACK_ALLOWANCE)
+    small = outputs * width <= MOST_WEIGHTS * allowance
+    if shards.backend is NUMPY or not small or outputs * width**2 > MOST_BLOCK_ENTRIES * models:
         return shards
     if shards.is_whole:
         shard = shards.only()
-        if shard.matrix.stored + len(shard) * shard.head.classes(outputs) <= MOST_ROW_ENTRIES:
+        entries = shard.matrix.stored + len(shard) * shard.head.classes(outputs) // allowance
+        if entries <= MOST_ROW_ENTRIES:
             return LocalShards(NUMPY, (_on_host(shard),))
     return Relay(shards)
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from gpulin.backends.base import Backend, Matrix
 from gpulin.backends.heads import PLAIN, Head
+from gpulin.backends.own_rows import OwnRows
 from gpulin.backends.rates import Rates
 from gpulin.losses import Array, Targets
+from gpulin.losses.base import sums_along
 
 Join = Callable[[Any, Any], Any]
 
@@ -23,6 +25,7 @@ class Revision(NamedTuple):
 
     targets: Targets
     examples: Array | None = None
+    models: Array | None = None  # of a stack, if it is cut down to these
 
 
 def rows_of(examples: Array, span: int) -> Array:
@@ -66,7 +69,15 @@ class Shard:
         xp, weights = self.backend.xp, self.targets.weights
         if weights is None:
             return xp.ones((self.matrix.shape[0], 1), dtype)
+        if weights.ndim == 2:
+            return (sums_along(weights, 1) / weights.shape[1]).astype(dtype)[:, None]
         return xp.repeat(weights.astype(dtype), self.head.span)[:, None]
+
+    def score_weights(self, dtype: Any, outputs: int) -> Array:
+        """As `row_weights`, but in a stack each model's own, where that has their mean."""
+        if self.targets.y.ndim == 1:
+            return self.row_weights(dtype)
+        return self.targets.score_weights(outputs).astype(dtype, copy=False)
 
     def pieces(self, most: int) -> Iterator["Shard"]:
         """Consecutive views of at most `most` examples."""
@@ -77,6 +88,8 @@ class Shard:
             yield from (self[slice(start, min(start + most, n))] for start in range(0, n, most))
 
     def revised(self, revision: Revision) -> "Shard":
+        if revision.models is not None and isinstance(self.matrix, OwnRows):
+            return Shard(self.backend, self.matrix.of_models(revision.models), revision.targets)
         if revision.examples is None:
             return replace(self, targets=revision.targets)
         return Shard(self.backend, self.rows(revision.examples), revision.targets, self.head)

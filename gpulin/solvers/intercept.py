@@ -6,7 +6,7 @@ gradient. So near the end this step, at the price of a pass and a half, can save
 
 import numpy as np
 
-from gpulin.objective.hessian import Hessian
+from gpulin.objective.hessian import Hessian, solve_blocks
 from gpulin.objective.objective import Objective
 from gpulin.solvers.line_search import Point, line_search
 
@@ -16,15 +16,14 @@ FLATNESS = 0.1
 
 def balanced(objective: Objective, point: Point) -> Point:
     layout, coupled, xp = objective.layout, objective.loss.coupled, objective.xp
-    if not layout.intercept or (coupled and layout.outputs > MOST_COUPLED_CLASSES):
+    if not layout.intercept or (coupled and layout.classes > MOST_COUPLED_CLASSES):
         return point
     hessian = Hessian(objective, point.theta, point.gradient, point.value)
     block, ridge = hessian.of_intercept(), hessian.intercept_ridge
     excess, direction = point.gradient[layout.weights :], xp.zeros(layout.size)
     if coupled:
         # Shifting all classes alike is flat, and this keeps rounding from making it worse.
-        ridge = ridge + layout.outputs * np.finfo(objective.dtype).eps * block.diagonal()
-        direction[layout.weights :] = -xp.linalg.solve(block + xp.diag(ridge), excess)
-    else:
-        direction[layout.weights :] = -excess / (block + ridge)
+        diagonal = block.diagonal(0, -2, -1).reshape(-1)
+        ridge = ridge + layout.classes * np.finfo(objective.dtype).eps * diagonal
+    direction[layout.weights :] = -solve_blocks(block, ridge, excess)
     return line_search(objective, point, objective.without_shift(direction), FLATNESS).point

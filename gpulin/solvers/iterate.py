@@ -51,6 +51,9 @@ class Iterate:
     sigma: float = 0.0  # of the proximal-point method; 0 if there are no duals
     separable: bool = False  # whether the duals say so
     position: Any = None  # of SGD
+    # What the gap rests on, if either.
+    gradient: Array = None
+    has_duals: bool = False
 
 
 Method = Callable[[Iterate, float, int], Iterator[Iterate]]

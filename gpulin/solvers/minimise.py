@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpulin.losses import Array
 from gpulin.objective.certificate import loss_if_rounded, score_error
+from gpulin.objective.objective import Objective
 from gpulin.solvers.choice import Stage
 from gpulin.solvers.iterate import Iterate, Stop
 
@@ -45,14 +47,21 @@ def _reason(iterate: Iterate, closed: bool, tol: float, most_steps: int) -> Stop
 
 def _rounding_is_slight(iterate: Iterate, tol: float) -> bool:
     """A gap proves nothing if the scores behind it are not those of the model."""
-    objective, error = iterate.objective, score_error(iterate.objective, iterate.theta)
+    objective, theta = iterate.objective, iterate.theta
+    if rounding_is_surely_slight(objective, theta, iterate.value, tol):
+        return True
+    if objective.dtype != np.float64 or score_error(objective, theta) > tol:
+        return False
+    rounded = float(objective.penalty(theta)) + loss_if_rounded(objective, theta)
+    return rounded - iterate.value + iterate.gap <= tol * iterate.value
+
+
+def rounding_is_surely_slight(objective: Objective, theta: Array, value: float, tol: float) -> bool:
+    """As far as can be told without a pass."""
+    profile, error = objective.profile, score_error(objective, theta)
     if error > tol or not objective.loss.reaches_zero:
         return error <= tol
-    profile, allowed = objective.profile, tol * iterate.value
-    if objective.dtype != np.float64:
-        on_kinks = min(objective.layout.size, profile.scores) ** 0.5 * error
-        return objective.C * profile.mean_weight * on_kinks <= KINK_SHARE * allowed
-    if objective.C * profile.weight * error <= KINK_SHARE * allowed:
-        return True
-    rounded = float(objective.penalty(iterate.theta)) + loss_if_rounded(objective, iterate.theta)
-    return rounded - iterate.value + iterate.gap <= allowed
+    weight = profile.weight
+    if objective.dtype != np.float64:  # only the rows on kinks, with random signs
+        weight = profile.mean_weight * min(objective.layout.size, profile.scores) ** 0.5
+    return objective.C * weight * error <= KINK_SHARE * tol * value

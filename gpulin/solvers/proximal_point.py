@@ -108,6 +108,7 @@ def proximal_point(start: Iterate, tol: float, last_step: int) -> Iterator[Itera
             ladder=ladder,
             sigma=sigma,
             separable=known.separable,
+            has_duals=True,
         )
 
         if isinstance(stepper, Lbfgs):

@@ -54,7 +54,8 @@ def descend(
             pull, goal = objective.pull(point.theta, point.gradient), point.value - allowed
             bound = rescaled_bound(objective, objective.loss, point, pull, goal)
             gap = min(gap, max(point.value - bound, 0))
-        yield _if_separated(Iterate(objective, point.theta, point.value, gap, steps, ladder=ladder))
+        iterate = Iterate(objective, point.theta, point.value, gap, steps, ladder=ladder)
+        yield _if_separated(iterate if point.coarse else replace(iterate, gradient=point.gradient))
 
         overdue = (steps - start.steps + 1) % PATIENCE == 0
         if stalls.after(point.value, gap, point.gradient_norm) or overdue:

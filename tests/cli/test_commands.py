@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_iris
+from sklearn.model_selection import StratifiedGroupKFold
 
 import gpulin
 from gpulin import Trainer
@@ -85,6 +86,38 @@ def test_a_sweep_keeps_the_best_C(scoring, run):
     assert (
         output.err == "gpulin: warning: the best C, 10, is at the edge of Cs; try larger values\n"
     )
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy", "neg_log_loss"])
+def test_C_is_chosen_as_in_python_with_groups_and_a_scorer(run, scoring):
+    groups = [f"plot {row % 7}" for row in range(150)]
+    lines = Path("iris.csv").read_text().splitlines()
+    Path("plots.csv").write_text(
+        "\n".join(map(",".join, zip(["Plot", *groups], lines, strict=True)))
+    )
+    output = run(
+        "train plots.csv -C auto --groups plot -o model" + f" --scoring {scoring}" * bool(scoring)
+    )
+    assert "4 features" in output.out and f"cross-validation {scoring or 'loss'} " in output.out
+    folds = StratifiedGroupKFold(5, shuffle=True, random_state=0)
+    expected = Trainer(C="auto", cv=folds, scoring=scoring).fit(X, y, groups=groups)
+    np.testing.assert_array_equal(gpulin.load("model").path_.scores, expected.path_.scores)
+    assert len(run("predict model plots.csv").out.splitlines()) == 150
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--cv 2", "--loss ova_hinge --sweep 1 10 --validation tags"]
+)
+def test_several_labels_in_a_row(run, options):
+    rows = ["1,3 1:1 2:1", "1 1:1", "3 2:1", "7 3:1", " 4:1", "3,7 2:1 3:1"]
+    Path("tags").write_text("\n".join(rows * 10))
+    output = run(f"train tags --test tags -o model {options}").out
+    assert "60 rows, 4 features, 3 labels" in output and "test accuracy: 100.00%" in output
+    labels = [row.partition(" ")[0] for row in rows * 10]
+    assert run("predict model tags").out.splitlines() == labels
+    first = run("predict model tags --top-k 2").out.splitlines()[0]
+    assert sorted(first.split("\t")) == ["1", "3"]
+    assert "which need --loss ova_" in run("train tags --loss softmax", 1).err
 
 
 def test_probabilities_and_top_k_with_columns_in_another_order(run):

@@ -188,6 +188,6 @@ def test_misuse_is_refused_before_any_work(path, plans):
         Trainer(checkpoint=True).fit(X, y)
     with pytest.raises(ValueError, match="not to partial_fit"):
         Trainer(checkpoint=path).partial_fit(X, y)
-    with pytest.raises(ValueError, match="not to fit_path"):
+    with pytest.raises(ValueError, match="not to a choice of C"):
         Trainer(checkpoint=path).fit_path(X, y, [1])
     assert not plans and not path.exists()

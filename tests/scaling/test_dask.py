@@ -158,8 +158,8 @@ def test_bad_input_is_named_and_nothing_is_left_on_the_cluster(client):
             trainer.fit(*arguments)
     with pytest.raises(MemoryError, match="memory_limit is 1000 bytes"):
         Trainer(backend="numpy", memory_limit=1000).fit(spread(X), y)
-    with pytest.raises(ValueError, match="loop over C"):
-        trainer.fit_path(spread(X), y, [1, 2])
+    with pytest.raises(ValueError, match="call fit for each model"):
+        trainer.fit_many(spread(X), y, Cs=[1, 2])
     assert trainer.score(X, y) > 0.5
     gc.collect()
     assert eventually(lambda: not any(client.has_what().values()))
@@ -242,3 +242,15 @@ def test_dask_is_not_imported_for_other_input():
         "sys.exit(any(name in sys.modules for name in ('dask', 'distributed')))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore:the best C")
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_C_is_chosen_as_it_is_in_memory(client, scoring):
+    (X, y), weights = blobs(600), np.linspace(0, 2, 600)
+    options = {"C": [1e-3, 1], "cv": 2, "scoring": scoring, "class_weight": "balanced", "tol": 1e-8}
+    spread_out, local = (
+        Trainer(backend="numpy", **options).fit(rows, y, weights) for rows in (spread(X), X)
+    )
+    np.testing.assert_allclose(spread_out.path_.fold_scores, local.path_.fold_scores, rtol=1e-3)
+    np.testing.assert_allclose(spread_out.coef_, local.coef_, atol=1e-3)

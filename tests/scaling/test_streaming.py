@@ -86,7 +86,7 @@ def test_candidates_in_any_order(card, plans):
 def test_fit_path(card, plans, limit, by_folds):
     X, y = blobs(1400)
     split = {"cv": 2} if by_folds else {"validation": (X[:500], y[:500])}
-    options = {"tol": 1e-7, "class_weight": {0: 2}}
+    options = {"tol": 1e-7, "class_weight": {0: 2}, "scoring": "accuracy"}
     with pytest.warns(UserWarning, match="edge"):
         path = Trainer(backend="cuda", memory_limit=limit, **options).fit_path(
             X, y, [1e-4, 1], **split

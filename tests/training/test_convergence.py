@@ -176,7 +176,7 @@ def test_a_warm_start_saves_passes(trainer):
 def test_a_path_scores_as_cold_fits_do(trainer, loss):
     (X, y), Cs = blobs(300, 30, spread=0.25), [10.0, 1e-3, 1e-6, 0.1]
     weights = np.where(y[:60] == 0, 3.0, 1.0)
-    model = trainer(loss, tol=1e-7)
+    model = trainer(loss, tol=1e-7, scoring="accuracy")
     model.fit_path(X[:60], y[:60], Cs, validation=(X[60:], y[60:]), sample_weight=weights)
     cold = [trainer(loss, C, tol=1e-7).fit(X[:60], y[:60], weights) for C in Cs]
     assert_allclose(model.path_.scores, [fit.score(X[60:], y[60:]) for fit in cold])
@@ -190,7 +190,7 @@ def test_a_path_by_folds_warns_at_its_edge():
     X, y = blobs(100)
     y[y == 2] = np.where(np.arange((y == 2).sum()) % 2, 0, 2)
     with pytest.warns(UserWarning, match="edge of Cs; try larger"):
-        model = Trainer().fit_path(X, y, [1e-5, 1e-1])
+        model = Trainer(scoring="accuracy").fit_path(X, y, [1e-5, 1e-1])
     assert model.C_ == 1e-1
     assert model.path_.scores[1] == pytest.approx(cross_val_score(Trainer(C=0.1), X, y).mean())
 

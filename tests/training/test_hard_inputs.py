@@ -146,6 +146,8 @@ def test_a_sweep_whose_accuracies_all_tie_still_ranks():
     random = np.random.default_rng(0)
     X = random.normal(size=(4000, 5))
     y = random.random(4000) < 0.02 * np.exp(0.7 * X[:, 0])
-    model = Trainer(l1_ratio=1, backend="numpy").fit_path(X, y, np.geomspace(1e-4, 10, 6), cv=3)
+    model = Trainer(l1_ratio=1, scoring="accuracy", backend="numpy").fit_path(
+        X, y, np.geomspace(1e-4, 10, 6), cv=3
+    )
     assert np.ptp(model.path_.scores) == 0
     assert roc_auc_score(y, model.decision_function(X)) > 0.65

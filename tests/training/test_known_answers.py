@@ -150,7 +150,7 @@ def test_labels_come_back(trainer, labels):
 
 def test_a_class_missing_from_a_fold_or_batch_keeps_its_column(trainer):
     X, y = load_iris(return_X_y=True)
-    model = trainer().fit_path(X, y, [1.0], cv=KFold(3))
+    model = trainer(scoring="accuracy").fit_path(X, y, [1.0], cv=KFold(3))
     assert model.predict_proba(X).shape == (150, 3) and model.path_.scores[0] == 0
     model = trainer().partial_fit(X[y != 1], y[y != 1], classes=[2, 0, 1])
     assert_array_equal(model.predict_proba(X[y != 1]).argmax(axis=1), y[y != 1])

@@ -28,10 +28,12 @@ PERCEPTRON_EXCEPTIONS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("loss", EVERY_LOSS)
-def test_scikit_learn_checks(loss):
+@pytest.mark.parametrize(
+    ("loss", "C"), [*((loss, 1.0) for loss in EVERY_LOSS), ("softmax", "auto")]
+)
+def test_scikit_learn_checks(loss, C):
     exceptions = PERCEPTRON_EXCEPTIONS if loss in PERCEPTRONS else {}
-    results = check_estimator(Trainer(loss), expected_failed_checks=exceptions, on_fail=None)
+    results = check_estimator(Trainer(loss, C), expected_failed_checks=exceptions, on_fail=None)
     assert [result["check_name"] for result in results if result["status"] == "failed"] == []
 
 

@@ -73,6 +73,11 @@ class CudaBackend:
         return self.xp.zeros((n, classes), dtype)
 
     def row_loss(self, loss: Loss, S: Array, targets: Targets, out: Array) -> Array:
+        if loss.each is not loss:
+            slopes = targets.fold(out)
+            values = self.row_loss(loss.each, targets.fold(S), targets.folded(), slopes)
+            targets.store(out, slopes)
+            return targets.unfold(values)
         (n, K), device = S.shape, self.device
         if not n:
             return self.xp.empty(0, S.dtype)

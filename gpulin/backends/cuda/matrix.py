@@ -74,8 +74,10 @@ class CudaMatrix:
         if not self.shape[0]:
             return xp.zeros((), np.float64), xp.zeros(W.shape, dtype), xp.zeros(len(W), dtype)
         targets = launch.kernel_ready(self.device, loss, targets, dtype)
-        fields = loss_fields(loss, targets) | _head_fields(head, len(W))
-        passes = self._passes(self.job(Task.GRADIENT, len(W), W.dtype, **fields), loss)
+        fields = loss_fields(loss.each, targets) | _head_fields(head, len(W))
+        if loss.each is not loss:  # as with a head, the rows of scores are not those of the outputs
+            fields["head_classes"] = len(W) // targets.models
+        passes = self._passes(self.job(Task.GRADIENT, len(W), W.dtype, **fields), loss.each)
         return passes.loss_and_grad(loss, targets, W, self._bias(b, dtype), head, centring)
 
     def predict(self, W: Array, b: Array | None) -> Array:

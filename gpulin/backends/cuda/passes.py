@@ -15,10 +15,12 @@ from gpulin.backends.cuda.plan.tensor_one_read import tensor_one_read
 from gpulin.backends.cuda.scoring import SCORINGS, Scoring
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.losses import Array, Loss, Targets
+from gpulin.losses.base import sums_along
 
 T = TypeVar("T")
 
 NOTHING = (None, None)
+MOST_PARTIALS = 4096  # rows that `finish_pass` sums, which has a block only for every few columns
 
 
 class Passes:
@@ -38,7 +40,11 @@ class Passes:
         def add(examples: slice) -> None:  # a function, so that its scratch goes before the next
             chunk, own = self._chunk(examples), targets[examples]
             packed = launch.packed(loss, own, centring)
-            if head is PLAIN:
+            if loss.each is not loss:
+                slopes = self._scores(scoring, chunk, b, head)
+                rows = launch.score_rows(device, job, own.fold(slopes), job.head_classes, packed)
+                bias_sums = slopes if len(slopes) <= MOST_PARTIALS else sums_along(slopes, 0)
+            elif head is PLAIN:
                 rows = scoring.evaluate(chunk, b, packed, adjoint.written_parts)
                 slopes, bias_sums = rows.out, rows.bias_sums
             else:

@@ -10,10 +10,11 @@ from gpulin.backends.base import Matrix
 from gpulin.backends.numpy import memory
 from gpulin.backends.numpy.blas import single_threaded_blas
 from gpulin.backends.numpy.dense import DenseMatrix
-from gpulin.backends.numpy.matrix import CHUNK_SCORES, score_order, slices
+from gpulin.backends.numpy.matrix import CHUNK_SCORES, slices
 from gpulin.backends.numpy.sparse import SparseMatrix
 from gpulin.backends.numpy.threads import parallel_map
 from gpulin.losses import Array, Loss, Targets
+from gpulin.losses.base import score_order
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class NumpyBackend:
         return np.zeros((n, classes), dtype, order=score_order(classes))
 
     def row_loss(self, loss: Loss, S: Array, targets: Targets, out: Array) -> Array:
-        values = np.empty(len(S), S.dtype)
+        values = np.empty(targets.y.shape, S.dtype)
 
         def evaluate(rows: slice) -> None:
             # Transposing there and back pays only for the shortest rows.

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix, score_order
+from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix
 from gpulin.losses import Array
+from gpulin.losses.base import score_order
 
 CHUNK_BYTES = 1 << 22
 

@@ -1,7 +1,7 @@
 """The chunked passes that dense and sparse rows share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -9,17 +9,13 @@ from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.numpy.threads import in_lanes, parallel_map, thread_count
 from gpulin.losses import Array, Loss, Targets
+from gpulin.losses.base import score_order
 from gpulin.losses.hinge import first_maximum
 
 T = TypeVar("T")
 
 CHUNK_SCORES = 1 << 17
 """Scores in a chunk: they stay in L2, yet each NumPy call outlasts a hand-over of the GIL."""
-
-
-def score_order(classes: int) -> Literal["C", "F"]:
-    """NumPy reduces short rows slowly, so few classes are stored class by class."""
-    return "F" if classes <= 128 else "C"
 
 
 def slices(n: int, most: int) -> list[slice]:
@@ -95,7 +91,7 @@ class ChunkedMatrix:
             values = loss.evaluate(S, part)
             if part.weights is not None:
                 values *= part.weights
-                S *= part.weights[:, None]
+                S *= part.score_weights(S.shape[1])
             slopes = head.adjoint(S)
             return [
                 values.sum(dtype=np.float64),

@@ -21,6 +21,7 @@ class Roles:
     features: Features
     target: int | None
     weights: int | None
+    groups: int | None
 
 
 def assign_roles(
@@ -33,7 +34,8 @@ def assign_roles(
     # The training file must have every column that the user names; a later file need not.
     ignored = {_place(names, name, "--ignore", wanted is None) for name in request.ignore}
     weights = _place(names, request.weights, "--weights", wanted is None)
-    free = [j for j in range(len(names)) if j not in ignored and j != weights]
+    groups = _place(names, request.groups, "--groups", wanted is None)
+    free = [j for j in range(len(names)) if j not in {*ignored, weights, groups}]
     by_name = None
     if wanted is not None and wanted.names is not None and named:
         by_name = _places_of_features(names, wanted.names)
@@ -64,7 +66,7 @@ def assign_roles(
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}")
     features = wanted or Features(len(columns), own_names if named else None)
-    return Roles(columns, features, target, weights)
+    return Roles(columns, features, target, weights, groups if wanted is None else None)
 
 
 def folded(name: str) -> str:

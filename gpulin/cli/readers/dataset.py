@@ -28,6 +28,8 @@ class Request:
     labelled: bool = True
     target: str | None = None
     weights: str | None = None
+    groups: str | None = None
+    multi_label: bool = False  # whether rows may have no label, though none has two
     ignore: Sequence[str] = ()
     # What a file may leave in doubt.
     header: bool | None = None
@@ -45,6 +47,8 @@ class Dataset:
     target: str | None = None
     weights: np.ndarray | None = None
     test: "Dataset | None" = None
+    groups: np.ndarray | None = None
+    label_sets: list[tuple[Any, ...]] | None = None  # of each row; y then lists all their labels
 
 
 def open_data(path: Path, mode: str = "rb", **text_options: Any) -> IO[Any]:

@@ -13,7 +13,7 @@ from gpulin.cli.readers.dataset import Dataset, Request, open_data
 from gpulin.cli.readers.npz import read_npz
 from gpulin.cli.readers.svmlight import read_svmlight
 
-SVMLIGHT_ROW = re.compile(rb"[^\s,;|]*(\s+qid:\d+)?(\s+-?\d+:[^\s:,;|]+)+\s*")
+SVMLIGHT_ROW = re.compile(rb"([^\s,;|]*|\d+(,\d+)+)(\s+qid:\d+)?(\s+-?\d+:[^\s:,;|]+)+\s*")
 
 
 def read_dataset(path: Path, request: Request) -> Dataset:
@@ -26,8 +26,10 @@ def read_dataset(path: Path, request: Request) -> Dataset:
             from gpulin.cli.readers import tables
 
             return (tables.read_csv if kind == "csv" else tables.read_parquet)(path, request)
-        if request.features is None and (request.target or request.weights or request.ignore):
-            raise ValueError(f"{kind} files have no columns for --target, --weights or --ignore")
+        columns = request.target or request.weights or request.groups or request.ignore
+        if request.features is None and columns:
+            options = "--groups" if request.groups else "--target, --weights or --ignore"
+            raise ValueError(f"{kind} files have no columns for {options}")
         return (read_npz if kind == "npz" else read_svmlight)(path, request)
 
 

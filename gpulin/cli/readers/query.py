@@ -91,14 +91,13 @@ def fetch_dataset(
     """`number` and `text` give a column's SQL; `stray` marks a row with a cell too many."""
     numeric = [*roles.columns, *([] if roles.weights is None else [roles.weights])]
     selected = [f"coalesce({number(k)}, 'nan') AS n{k}" for k in numeric] + [f"{stray} AS stray"]
-    if roles.target is not None:
-        selected.append(f"coalesce({text(roles.target)}, '') AS label")
+    named = [k for k in (roles.target, roles.groups) if k is not None]
+    selected += [f"coalesce({text(k)}, '') AS t{k}" for k in dict.fromkeys(named)]
     found = connection.execute(f"SELECT {', '.join(selected)} FROM {table}").fetchnumpy()
 
     bad = [(None, found["stray"])] + [(k, ~np.isfinite(found[f"n{k}"])) for k in numeric]
-    if roles.target is not None:
-        labels, distinct = _stripped(found["label"])
-        bad += [(roles.target, labels == "")] if "" in distinct else []
+    texts = {k: _stripped(found[f"t{k}"]) for k in named}
+    bad += [(k, cells == "") for k, (cells, distinct) in texts.items() if "" in distinct]
     if faults := [Fault(int(rows.argmax()), k, bool(rows.all())) for k, rows in bad if rows.any()]:
         raise min(faults, key=lambda fault: fault.row)
 
@@ -106,7 +105,11 @@ def fetch_dataset(
     weights = None if roles.weights is None else found[f"n{roles.weights}"]
     if roles.target is None:
         return Dataset(X, None, roles.features)
-    return Dataset(X, _labels(labels, distinct), roles.features, names[roles.target], weights)
+    y, groups = (
+        _labels(*texts[roles.target]),
+        None if roles.groups is None else texts[roles.groups][0],
+    )
+    return Dataset(X, y, roles.features, names[roles.target], weights, groups=groups)
 
 
 def _as_rows(columns: list[np.ndarray]) -> np.ndarray:

@@ -1,8 +1,11 @@
-"""The sparse text format of SVMlight, LIBSVM and LIBLINEAR: `label index:value ...`."""
+"""The sparse text format of SVMlight, LIBSVM and LIBLINEAR: `label index:value ...`.
+
+A multi-label file has `label,label` instead, or no label at all.
+"""
 
 import codecs
 from io import BytesIO
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,16 +17,23 @@ from gpulin.cli.readers.dataset import Dataset, Features, Request, open_data
 LINES_IN_A_BATCH = 2000
 
 
+class _NoLabel(ValueError):
+    pass
+
+
 def read_svmlight(path: Path, request: Request) -> Dataset:
     with open_data(path) as file:
         start = len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
         file.seek(start)
         try:
-            X, y = _parse(file)
+            X, sets, y = _parse(file)
+            several = request.multi_label or max(map(len, sets), default=0) > 1
+            if request.labelled and not several:
+                _require_labels(sets)
         except ValueError as error:
             file.seek(start)
-            raise ValueError(_first_fault(file) or str(error)) from error
-    if not len(y):
+            raise ValueError(_first_fault(file, error) or str(error)) from error
+    if not sets:
         raise ValueError("it has no rows")
     first = _first_index(X, request)
     features = request.features or Features(X.shape[1] - first, first_index=first)
@@ -32,22 +42,29 @@ def read_svmlight(path: Path, request: Request) -> Dataset:
         X = X[:, first : first + features.count]
     else:
         X.indices -= first
-    X = csr_array((X.data, X.indices, X.indptr), shape=(len(y), features.count))
+    X = csr_array((X.data, X.indices, X.indptr), shape=(len(sets), features.count))
     whole = (np.abs(y) < 2**53).all() and (y == np.floor(y)).all()
-    return Dataset(X, y.astype(np.int64) if whole else y, features)
+    y = y.astype(np.int64) if whole else y
+    return Dataset(X, y, features, label_sets=sets if several else None)
 
 
-def _parse(file: IO[bytes]) -> tuple[Any, np.ndarray]:
+def _parse(file: IO[bytes]) -> tuple[Any, list[tuple[float, ...]], np.ndarray]:
     """Column j is index j. scikit-learn's own guess at the first index varies from file to file."""
     from sklearn.datasets import load_svmlight_file
 
     try:
-        X, y = load_svmlight_file(file, zero_based=True)
+        X, sets = load_svmlight_file(file, zero_based=True, multilabel=True)
     except OverflowError as error:
         raise ValueError("a feature index is too large") from error
+    y = np.fromiter(chain.from_iterable(sets), float)
     if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
         raise ValueError("a value is NaN or infinite")
-    return X, y
+    return X, sets, y
+
+
+def _require_labels(sets: list[tuple[float, ...]]) -> None:
+    if not all(sets):
+        raise _NoLabel("it has no label")
 
 
 def _first_index(X: Any, request: Request) -> int:
@@ -71,21 +88,23 @@ def _first_index(X: Any, request: Request) -> int:
     raise ValueError("its feature indices may start at 0 or at 1; give --first-index")
 
 
-def _first_fault(file: IO[bytes]) -> str | None:
+def _first_fault(file: IO[bytes], error: ValueError) -> str | None:
     """scikit-learn's errors name no line, so look for the batch, and then the line, that fails."""
-    done = 0
+    done, labelled = 0, isinstance(error, _NoLabel)
     while lines := list(islice(file, LINES_IN_A_BATCH)):
-        if _fault(b"".join(lines)):
+        if _fault(b"".join(lines), labelled):
             for number, line in enumerate(lines, done + 1):
-                if fault := _fault(line):
+                if fault := _fault(line, labelled):
                     return f"line {number} is not `label index:value ...`: {fault}"
         done += len(lines)
     return None
 
 
-def _fault(text: bytes) -> str | None:
+def _fault(text: bytes, labelled: bool) -> str | None:
     try:
-        _parse(BytesIO(text))
+        sets = _parse(BytesIO(text))[1]
+        if labelled:
+            _require_labels(sets)
     except ValueError as error:
         return str(error)
     return None

@@ -108,11 +108,12 @@ def _judged(
         latest = replace(latest, theta=pair.theta, value=found.value)
     upper = latest.value
     gap = found.total - (found.value - upper)
+    duals = pair.duals
     if gap <= tol * upper:
-        gap = upper - proved_bound(objective, shard, pair, found.offset, (1 - tol) * upper)
-    objective = with_dual_table(objective, pair.duals) if sigma else objective
-    gap = max(gap, FINEST_GAP * upper)
-    return replace(latest, objective=objective, gap=gap, sigma=sigma), found
+        bound, duals = proved_bound(objective, shard, pair, found.offset, (1 - tol) * upper)
+        gap = upper - bound
+    objective, gap = with_dual_table(objective, duals), max(gap, FINEST_GAP * upper)
+    return replace(latest, objective=objective, gap=gap, sigma=sigma, has_duals=True), found
 
 
 def _next_pace(objective: Objective, pace: Pace, found: Gap, gaps: list[float]) -> Pace:

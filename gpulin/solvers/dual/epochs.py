@@ -48,7 +48,8 @@ class _Step(NamedTuple):
     examples: Array
     rows: Block
     sides: Array  # (B, 2): x̃·pending, and 1
-    targets: Targets  # its weights are a column, of mean 1
+    targets: Targets
+    weights: Array  # of mean 1
     stiffness: Array  # how far a unit of a row's duals moves its scores
     total: Array  # of the duals over the epochs, if they are averaged
 
@@ -68,7 +69,8 @@ class Epochs:
         self.objective, self.shard, self.start = objective, shard, start
         self.pace, self.random, self.share = pace, random, len(examples) / len(shard)
         self.scale = (objective.C * objective.profile.mean_weight / objective.l2) ** 0.5
-        self.row_weights = shard.row_weights(np.float64) / objective.profile.mean_weight
+        weights = shard.score_weights(np.float64, objective.layout.outputs)
+        self.row_weights = weights / objective.profile.mean_weight
         examples, cuts = random.permutation(examples), _cuts(objective, len(examples))
         self.metric, self.intercept_mass = self._measure(examples, cuts)
         self.pending = (self.scale * self.metric.pending).astype(np.float32)
@@ -107,9 +109,10 @@ class Epochs:
         for ends, rows in zip(pairwise(cuts), blocks_of(X, cuts), strict=True):
             run = slice(*ends)
             duals = np.asfortranarray(self.start.duals.take(examples[run], axis=0))
-            targets = Targets(y[run], weights[run], duals=duals, cost=cost)
+            targets = Targets(y[run], duals=duals, cost=cost)
             total = None if self.objective.loss.smooth else np.zeros_like(duals)
-            steps.append(_Step(examples[run], rows, sides[run], targets, stiffness[run], total))
+            own = sides[run], targets, weights[run], stiffness[run]
+            steps.append(_Step(examples[run], rows, *own, total))
         return steps
 
     def _begin(self) -> None:
@@ -169,7 +172,7 @@ class Epochs:
             change += (self.side_weights.T @ step.sides.T).T
         curvature = dual_step(self.objective.loss, change, targets, 1 / step.stiffness)
         change -= targets.duals
-        slopes = change * targets.weights
+        slopes = change * step.weights
         move = rows.adjoint(slopes)
 
         # The dual's curvature along the step, as it is and as each row took it to be.

@@ -56,7 +56,8 @@ class DiagonalMetric:
         if layout.intercept:
             means[columns] = used.adjoint(masses.sum(axis=1, keepdims=True) / masses.sum())[0]
         # θ's intercept is the score at its centre, so it depends on those columns' weights too.
-        self.tied = np.flatnonzero((mass > 1) | (layout.centre is not None and layout.centre != 0))
+        centred = layout.centre is not None and layout.centre != 0
+        self.tied: Array | slice = np.flatnonzero((mass > 1) | centred)
         self.root, self.centre = np.sqrt(np.maximum(mass[self.tied, None], 1)), means[self.tied]
         self.pending = self.centre / self.root[:, 0]
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpulin.losses import Array
 from gpulin.losses.quadratic import quadratic_like
 from gpulin.objective.certificate import lower_bound
-from gpulin.objective.hessian import intercept_block
+from gpulin.objective.hessian import intercept_block, solve_blocks
 from gpulin.objective.objective import TINY, Objective
 from gpulin.objective.values import weighted_sum
 from gpulin.shards import Shard
@@ -41,7 +41,7 @@ class Gap(NamedTuple):
 
 def pull_of(objective: Objective, shard: Shard, duals: Array) -> Array:
     objective.charge(0.5)
-    slopes = duals * (objective.C * shard.row_weights(objective.dtype))
+    slopes = duals * (objective.C * shard.score_weights(objective.dtype, duals.shape[1]))
     excess = np.einsum("ik->k", slopes, dtype=np.float64) if objective.layout.intercept else None
     return objective.layout.gradient(shard.matrix.adjoint(slopes), excess)
 
@@ -70,15 +70,16 @@ def gap_of(objective: Objective, shard: Shard, pair: Pair) -> Gap:
 
 def proved_bound(
     objective: Objective, shard: Shard, pair: Pair, offset: float, goal: float
-) -> float:
-    """A lower bound on F. If it is under the goal, the duals are first brought into balance."""
+) -> tuple[float, Array]:
+    """A lower bound on F, and its duals: brought into balance, if it is else under the goal."""
     bound = lower_bound(objective, pair.theta, pair.pull, offset)
     if bound >= goal or not objective.layout.intercept:
-        return bound
+        return bound, pair.duals
     duals = _balanced(objective, shard, pair)
     offset = weighted_sum(objective.loss.dual_values(duals, shard.targets), shard.targets)
     pull = pull_of(objective, shard, duals)
-    return max(bound, lower_bound(objective, pair.theta, pull, objective.C * offset))
+    better = lower_bound(objective, pair.theta, pull, objective.C * offset)
+    return (better, duals) if better > bound else (bound, pair.duals)
 
 
 def _balanced(objective: Objective, shard: Shard, pair: Pair) -> Array:
@@ -87,11 +88,8 @@ def _balanced(objective: Objective, shard: Shard, pair: Pair) -> Array:
     room = replace(shard.targets, curvature=loss.room(duals.copy(order="F"), shard.targets))
     (block,) = intercept_block(replace(shard, targets=room), loss.coupled)
     excess = pair.pull[objective.layout.weights :] / objective.C
-    ridge = SHIFT_RIDGE * float(block.max()) + TINY
-    if loss.coupled:
-        shift = -np.linalg.solve(block + ridge * np.eye(len(block)), excess)
-    else:
-        shift = -excess / (block.astype(float) + ridge)
+    ridge = np.full(len(excess), SHIFT_RIDGE * float(block.max()) + TINY)
+    shift = -solve_blocks(block, ridge, excess)
     moves = np.empty_like(duals)
     moves[...] = shift / max(2 * np.abs(shift).max(), 1)  # so that no move outruns its room
     quadratic_like(loss).evaluate(moves, room)

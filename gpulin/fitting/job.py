@@ -1,0 +1,112 @@
+"""Jobs of many fits on one X: the models of `fit_many`, and the labels of a multi-label y."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpulin.arrays import arithmetic_dtype
+from gpulin.backends.base import Backend
+from gpulin.backends.numpy import NUMPY
+from gpulin.fitting.feedback import job_bar
+from gpulin.fitting.fit import Fit
+from gpulin.fitting.formulation import Formulation
+from gpulin.fitting.many import Job
+from gpulin.fitting.member import Member
+from gpulin.fitting.memory import budget_for, releasing_memory
+from gpulin.fitting.options import Options
+from gpulin.fitting.problem import UNSEEN_SCORE, opened
+from gpulin.fitting.report import Iteration, Report
+from gpulin.prediction.model import Model
+from gpulin.shards.budget import available, entry_bytes
+from gpulin.shards.multi_label import MultiLabelRows
+from gpulin.shards.part import is_in_host_memory
+from gpulin.solvers.iterate import Stop
+
+
+@contextmanager
+def opened_job(options: Options, examples: Any, outputs: int) -> Iterator[Job]:
+    """On the backend that suits passes with so many outputs in all."""
+    with opened(options, examples, outputs) as (backend, examples), job_bar(options.verbose) as bar:
+        yield Job(*_uploaded_if_small(options, examples, backend), backend, bar)
+
+
+@contextmanager
+def _opened_for(members: list[Member]) -> Iterator[Job]:
+    examples = members[0].load()
+    outputs = sum(member.outputs * member.count for member in members) / examples.extent.rows
+    with opened_job(members[0].options, examples, math.ceil(outputs)) as job:
+        job.bar.total = len(members)
+        yield job
+
+
+@releasing_memory
+def fit_members(members: list[Member], deliver: Callable[[int, Fit], None]) -> None:
+    with _opened_for(members) as job:
+        job.run(members, deliver)
+
+
+def _uploaded_if_small(options: Options, examples: Any, backend: Backend) -> tuple[Any, int]:
+    """X, on the card if there is room to cut each fit's rows from it there; and its bytes."""
+    if not is_in_host_memory(X := getattr(examples, "X", None)) or backend is NUMPY:
+        return X, 0
+    form = Formulation.of(options, examples)
+    budget = budget_for(options, form, examples.extent, len(examples.classes))
+    size = examples.extent.stored * entry_bytes(backend, X)
+    room = available(backend, budget.limit) - sum(budget.state.values()) - budget.preconditioner
+    return (X, 0) if size > room // 4 else (backend.matrix(X), size)
+
+
+def label_members(options: Options, examples: MultiLabelRows) -> list[Member]:
+    def load(label: int) -> Any:
+        return examples.of_label(label).weighted(options.class_weight)
+
+    members = []
+    for label in range(len(examples.classes)):
+        with examples.blaming(label):
+            members.append(Member.of(options, partial(load, label)))
+    return members
+
+
+@releasing_memory
+def fit_labels(options: Options, examples: MultiLabelRows) -> Fit:
+    members = label_members(options, examples)
+    with _opened_for(members) as job:
+        return fit_labels_in(job, members, examples.classes)
+
+
+def fit_labels_in(job: Job, members: list[Member], classes: np.ndarray) -> Fit:
+    started = time.perf_counter()
+    fits = {m: fit for m, member in enumerate(members) if (fit := _if_constant(job, member))}
+    rest = [m for m in range(len(members)) if m not in fits]
+    job.run([members[m] for m in rest], lambda place, fit: fits.update({rest[place]: fit}))
+    return _as_one([fits[m] for m in range(len(members))], classes, time.perf_counter() - started)
+
+
+def _if_constant(job: Job, member: Member) -> Fit | None:
+    """An intercept alone fits a label that every row has, or none."""
+    absent, present = member.load().class_totals > 0
+    if (absent and present) or (member.count and not member.form.intercept):
+        return None
+    job.bar.advance()
+    coef = np.zeros((1, job.X.shape[1]), arithmetic_dtype(job.X.dtype))
+    intercept = np.full(1, UNSEEN_SCORE * (int(absent) - int(present)), coef.dtype)
+    stop = Stop.NO_MISTAKES
+    report = Report(job.backend.name, True, stop.value, 0.0, 0.0, 0.0, 0, [Iteration(0, 0, 0, 0)])
+    return Fit(Model(member.options.loss, member.classes, coef, intercept), report, stop)
+
+
+def _as_one(fits: list[Fit], classes: np.ndarray, seconds: float) -> Fit:
+    models, reports = [fit.model for fit in fits], [fit.report for fit in fits]
+    coef, intercept = np.vstack([m.coef for m in models]), np.hstack([m.intercept for m in models])
+    model = Model(models[0].loss, classes, coef, intercept, multi_label=True)
+    worst = min(fits, key=lambda fit: (fit.stop.converged, -fit.report.iterations))
+    value, passes = sum(r.objective for r in reports), max(r.passes for r in reports)
+    last = Iteration(value, max(report.history[-1].gap for report in reports), passes, seconds)
+    report = replace(worst.report, objective=value, passes=passes, seconds=seconds, history=[last])
+    return replace(worst, model=model, report=report, position=None)
