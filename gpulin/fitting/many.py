@@ -5,11 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gpulin.backends.base import Backend
+from gpulin.backends.numpy import NUMPY
 from gpulin.fitting.feedback import JobBar
 from gpulin.fitting.fit import Fit, solve
 from gpulin.fitting.member import FEW_ROWS, Member
@@ -18,11 +20,17 @@ from gpulin.fitting.stacks import Attempt, on_own_rows, on_shared_rows
 from gpulin.objective.tables import packs_tables
 from gpulin.prediction.model import Model
 from gpulin.shards.budget import DoesNotFit
-from gpulin.shards.part import Extent
+from gpulin.shards.part import Extent, is_mapped
 from gpulin.solvers.iterate import Iterate, Stop
 
 MOST_OUTPUTS = {"numpy": 512, "cuda": 4096}
 """Of a stack. Well before this, a pass is bound by its arithmetic and not by reading X."""
+
+CPU_CLASSES = 8
+"""On digits, letter and embeddings, models with more were one to two times as quick alone."""
+
+MARGIN_BAND = 100
+"""Of the largest C in a stack to the least. Hinges share one smoothing, which suits only one C."""
 
 MOST_LABELS = 1 << 27  # of a stack: its rows times its models
 MOST_OWN_ENTRIES = 1 << 21
@@ -57,9 +65,9 @@ class Job:
                 kinds[type(member.form.loss), member.outputs].append(member)
             else:
                 yield member, self._alone(member)
-        for alike in kinds.values():
+        for alike in chain.from_iterable(map(_in_bands_of_C, kinds.values())):
             unproved = []
-            for attempt in self._attempts(sorted(alike, key=lambda member: member.options.C)):
+            for attempt in self._attempts(alike):
                 if attempt.fit:
                     yield attempt.member, attempt.fit
                 else:
@@ -71,12 +79,12 @@ class Job:
         n, d, _, sparse = Extent.of(self.X)
         least, sharing, by_size = LEAST_SHARE * _rows_in_use(members, n), [], defaultdict(list)
         for member in members:
-            if member.count >= least:
+            if member.count >= least and self._gains_by_sharing(member):
                 sharing.append(member)
             elif member.count <= FEW_ROWS and not sparse:
                 by_size[member.count.bit_length()].append(member)
             else:
-                yield Attempt(member, None, 0, None)
+                yield Attempt(member)
         most = min(MOST_OUTPUTS[self.backend.name] // members[0].outputs, MOST_LABELS // n)
         for stack in _evenly(sharing, most):
             yield from self._on_shared_rows(stack)
@@ -85,9 +93,12 @@ class Job:
             for stack in _evenly(alike, int(limit) // (d << bits - 1)):
                 yield from on_own_rows(stack, self.X, self.backend, self.bar.tick)
 
+    def _gains_by_sharing(self, member: Member) -> bool:
+        return self.backend is not NUMPY or member.outputs <= CPU_CLASSES or is_mapped(self.X)
+
     def _on_shared_rows(self, members: list[Member]) -> Iterator[Attempt]:
         if len(members) == 1:
-            yield Attempt(members[0], None, 0, None)
+            yield Attempt(members[0])
             return
         try:
             yield from on_shared_rows(members, self.X, self.backend, self.spent, self.bar.tick)
@@ -119,6 +130,16 @@ def suits_a_stack(member: Member) -> bool:
         and options.tolerance >= FINEST_TOL
         and not packed
     )
+
+
+def _in_bands_of_C(members: list[Member]) -> list[list[Member]]:
+    bands: list[list[Member]] = []
+    ratio = MARGIN_BAND if members[0].form.loss.reaches_zero else math.inf
+    for member in sorted(members, key=lambda member: member.options.C):
+        if not bands or ratio * bands[-1][0].options.C < member.options.C:
+            bands.append([])
+        bands[-1].append(member)
+    return bands
 
 
 def _rows_in_use(members: list[Member], n: int) -> int:

@@ -10,25 +10,21 @@ from gpulin.fitting.feedback import JobBar
 from gpulin.fitting.fit import Fit, solve
 from gpulin.fitting.problem import Problem
 from gpulin.losses import Array
-from gpulin.prediction.model import Model
 from gpulin.solvers.iterate import Iterate
 from gpulin.solvers.proximal_point import carried_over
 
 
-def path_of(problem: Problem, Cs: np.ndarray, guide: list[Model], bar: JobBar) -> Iterator[Fit]:
-    """`guide` is empty, or the path of much the same examples."""
+def path_of(problem: Problem, Cs: np.ndarray, bar: JobBar) -> Iterator[Fit]:
     options = problem.options
     solved: list[tuple[float, Array]] = []
     last: Iterate | None = None
     # L1 breaks a path into pieces.
     straight = not options.l1_ratio and options.method == "auto"
-    for place, C in enumerate(Cs.tolist()):
+    for C in Cs.tolist():
         start = Iterate(problem.objective(C), problem.start(None))
         if last:
             theta = last.theta
-            if straight and guide and math.isfinite(C):
-                theta = theta + (problem.start(guide[place]) - problem.start(guide[place - 1]))
-            elif straight and len(solved) > 1 and math.isfinite(C):
+            if straight and len(solved) > 1 and math.isfinite(C):
                 theta = _extrapolated(solved, C)
             start = carried_over(last, start.objective, theta)
         outcome, last = solve(problem, start, time.perf_counter(), bar=bar)

@@ -32,12 +32,18 @@ from gpulin.solvers.together import minimise_together
 
 ROUNDING_SHARE = 0.1  # of `tol`, what a change of axes may cost
 
+MOST_STIFFNESS = 100
+"""Of a row's curvature to the penalty's. Past it a margin loss wants an exact preconditioner, which
+a stack has cheaply only for one-vs-all on shared rows. It then took 3 to 30 times the passes."""
+
+WORTH_STIFFNESS = 16  # models, that on a card save more launches than those passes cost
+
 
 class Attempt(NamedTuple):
     member: Member
-    model: Model | None  # None if it was not tried
-    steps: int
-    fit: Fit | None  # if the model is proved to be within `tol`
+    model: Model | None = None  # if it was tried
+    steps: int = 0
+    fit: Fit | None = None  # if the model is proved to be within `tol`
 
 
 Tick = Callable[[], None]
@@ -55,6 +61,10 @@ def on_shared_rows(
     examples = StackedRows(X, Targets(y.T.copy(), weights.T), first.form.loss, first.outputs)
     problem = Problem(first.options, examples, backend, spent=spent)
     start, placed = Iterate(problem.objective(C), problem.start(None)), problem.placed
+    cheap = backend is not NUMPY and len(members) >= WORTH_STIFFNESS
+    if first.form.loss.coupled and not cheap and _is_stiff(start.objective):
+        yield from map(Attempt, members)
+        return
     for member, audit, steps, proved in _minimised(members, start, placed.spare_bytes, tick):
         used, b = audit.objective.model(audit.theta)
         W = np.zeros((len(used), problem.features), used.dtype)
@@ -82,6 +92,9 @@ def on_own_rows(members: list[Member], X: Any, backend: Backend, tick: Tick) -> 
         members, places.transpose(0, 2, 1) * lengths[:, None], y, weights, backend
     )
     start = Iterate(replace(objective, C=C), backend.xp.zeros(objective.layout.size))
+    if _is_stiff(start.objective):
+        yield from map(Attempt, members)
+        return
 
     numbers = {id(member): m for m, member in enumerate(members)}
     for member, audit, steps, proved in _minimised(members, start, 0, tick):
@@ -96,6 +109,10 @@ def on_own_rows(members: list[Member], X: Any, backend: Backend, tick: Tick) -> 
         proved = proved and bool(most_eps >= np.finfo(np.float64).eps)
         fit = proved_fit(model, audit, steps, backend.name, started) if proved else None
         yield Attempt(member, model, steps, fit)
+
+
+def _is_stiff(objective: Objective) -> bool:
+    return objective.loss.reaches_zero and objective.row_curvature > MOST_STIFFNESS
 
 
 def _usual_C(members: list[Member]) -> float:

@@ -169,6 +169,10 @@ class Loss:
         """How far each slope may move either way and still be this loss's. As for `curvature`."""
         return self.curvature(slopes, targets)
 
+    def of_labels_alone(self, weights: Array) -> Array | None:
+        """The best scores where only the labels' total weights are known, along the last axis."""
+        return None
+
     def for_two_classes(self) -> "Loss | None":
         """The same loss on one column of scores, the second class's lead, if there is one."""
         return None if self.coupled else self

@@ -65,6 +65,10 @@ class OvaLogistic(OneVsAll):
         size = np.abs(slopes)
         return sums_along(entropies(size) + entropies_of_rest(size), 1)
 
+    def of_labels_alone(self, weights: Array) -> Array:
+        rest = weights.sum(axis=-1, keepdims=True) - weights
+        return np.log(weights / np.maximum(rest, 1e-12 * weights))
+
 
 class ProximalOvaSquaredHinge(OneVsAll, ProximalLoss):
     """Σ max over a ≥ 0 of a(1 + u) - a²/4 - (a - a₀)²/(2σ), where a₀ = |duals|."""

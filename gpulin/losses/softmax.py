@@ -55,6 +55,9 @@ class Softmax(Loss):
         rivals = np.maximum(slopes, 0)
         return sums_along(entropies(rivals), 1) + entropies_of_rest(sums_along(rivals, 1))
 
+    def of_labels_alone(self, weights: Array) -> Array:
+        return np.log(weights)
+
     def for_two_classes(self) -> Loss | None:
         return OvaLogistic()
 

@@ -189,6 +189,17 @@ class Objective:
             gradient[: self.layout.weights] *= ~self.inert
         return self.C * value, gradient
 
+    def first_guess(self, theta: Array) -> Array:
+        """For θ = 0, the best intercept alone. A rare class would take steps to reach it."""
+        layout, weights = self.layout, self.label_weights
+        if weights is None or float(theta @ theta) or not float(weights.min()):
+            return theta
+        if (scores := self.loss.each.of_labels_alone(layout.by_model(weights))) is None:
+            return theta
+        theta = theta.copy()
+        theta[layout.weights :] = scores[..., -layout.classes :].reshape(-1)
+        return self.without_shift(theta)
+
     def penalty_gradient(self, theta: Array) -> Array:
         """In the weights, and without the L1 term."""
         return self.l2 * theta[: self.layout.weights]

@@ -25,7 +25,7 @@ CALM = 0.99
 CALM_OUTLIERS = 100
 
 CHEAP_PASSES = 4  # a preconditioner that costs no more is rebuilt even so
-LEAST_REUSE = 5  # steps
+LEAST_REUSE, LEAST_WARM_REUSE = 5, 20  # steps; near another fit's end, curvature changes slowly
 LEAST_CURVATURE = 1e-4  # of a pair, against the 1 that its model promised
 
 MOST_PAIRS = 20
@@ -92,6 +92,7 @@ class Lbfgs:
         self.steps = 0
         self.rebuild_at = 0
         self.built_value = np.inf
+        self.least_reuse = LEAST_WARM_REUSE if ladder.held else LEAST_REUSE
 
     def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
         if self.steps >= self.rebuild_at:
@@ -116,5 +117,5 @@ class Lbfgs:
             ladder.build(offer, hessian)
             self.built_value = point.value
         # Next when the steps have doubled, or sooner if a rebuild costs little beside them.
-        reuse = max(min(self.steps, CHEAP_PASSES * passes), passes / 2, LEAST_REUSE)
+        reuse = max(min(self.steps, CHEAP_PASSES * passes), passes / 2, self.least_reuse)
         self.rebuild_at = self.steps + math.ceil(reuse)

@@ -39,7 +39,8 @@ def descend(
     new_stepper: Callable[[Objective, Ladder], Stepper], start: Iterate, tol: float, last_step: int
 ) -> Iterator[Iterate]:
     objective, ladder, steps = start.objective, Ladder(start.ladder), start.steps
-    stepper, point = new_stepper(objective, ladder), first_point(objective, start.theta)
+    stepper = new_stepper(objective, ladder)
+    point = first_point(objective, objective.first_guess(start.theta))
     stalls, move = Stalls(objective), Move(point, np.inf, 1.0)
     while True:
         allowed, gap = tol * point.value, duality_gap(objective, point, tol)
