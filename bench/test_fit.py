@@ -142,7 +142,7 @@ def test_online_cpu(cpu, report, data, name, loss):
     ours = Trainer(backend="numpy", tol=0, **options)
 
     def fewest_passes(estimator):
-        for passes in (1, 2, 3, 5, 8, 13, 21, 30):
+        for passes in (1, 2, 3, 4, 5, 6, 8, 13, 21, 30):
             if estimator.set_params(max_iter=passes).fit(X, y).score(*held_out) >= goal:
                 break
         return estimator
