@@ -39,11 +39,13 @@ def race(machine, report, job, name, together, tasks):
     assert max(ratios) <= 1 + 1e-4
 
 
-def test_fifty_probes(machine, report, data):
+@pytest.mark.parametrize("concept", ["one class", "half the classes"])
+def test_fifty_probes(machine, report, data, concept):
     (name, X, y), trainer = data, Trainer(backend=machine.backend)
-    Y = y[:, None] == np.arange(50)
+    halves = np.random.default_rng(0).random((y.max() + 1, 50)) < 0.5
+    Y = y[:, None] == np.arange(50) if concept == "one class" else halves[y]
     tasks = [(X, column) for column in Y.T]
-    race(machine, report, "50 probes", name, lambda: trainer.fit_many(X, Y), tasks)
+    race(machine, report, "50 probes", f"{name}, {concept}", lambda: trainer.fit_many(X, Y), tasks)
 
 
 def test_few_shots(machine, report, data):

@@ -31,7 +31,7 @@ class RelayedMatrix:
         *,
         centring: bool = False,
     ) -> tuple[Array, Array, Array]:
-        targets = targets.read_by(loss).converted(self._card.put, indices=True)
+        targets = targets.with_table(loss.table).converted(self._card.put, indices=True)
         sums = self._rows.loss_and_grad(loss, targets, *self._put(W, b, head), centring=centring)
         value, dW, db = map(self._card.get, sums)
         return value, dW, db

@@ -13,7 +13,7 @@ from sklearn.model_selection import (
 )
 
 from gpulin.cli.readers.dataset import Dataset
-from gpulin.fitting.scorers import scorer_named
+from gpulin.fitting.sweep.scorers import scorer_named
 from gpulin.trainer import Trainer
 
 

@@ -1,8 +1,8 @@
 """Dask arrays as blocks of whole rows. Dask is imported only once there is one in hand."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any
 from uuid import uuid4
@@ -12,6 +12,7 @@ import numpy as np
 from gpulin.arrays import is_dask, is_on_device, on_host
 from gpulin.backends import cuda
 from gpulin.cluster.shards import Seat, near
+from gpulin.inputs.columns import blaming
 from gpulin.inputs.features import check_shape
 
 
@@ -45,13 +46,9 @@ def aligned(values: Any, sizes: Sequence[int], name: str) -> Any:
     return dask.array.from_array(values, chunks, name=False)
 
 
-@contextmanager
-def naming_block(number: int) -> Iterator[None]:
+def naming_block(number: int) -> AbstractContextManager[None]:
     """Row numbers in a worker's messages count from the start of its block."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"in block {number}: {error}") from error
+    return blaming(f"in block {number}")
 
 
 def map_blocks(

@@ -7,12 +7,12 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from gpulin.fitting.formulation import Formulation
-from gpulin.fitting.options import Options, check_memory_limit
+from gpulin.fitting.options import Options
 from gpulin.objective.hessian import MOST_COPIED_ENTRIES
 from gpulin.objective.tables import PACKED_WIDTH, keeps_tables, packs_tables
 from gpulin.preconditioners.base import Shape
 from gpulin.preconditioners.ladder import largest_sizes
-from gpulin.shards.budget import Budget, DoesNotFit
+from gpulin.shards.budget import Budget, DoesNotFit, check_memory_limit
 from gpulin.shards.part import Extent
 from gpulin.solvers.lbfgs import pair_count
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpulin.backends.select import requested
 from gpulin.losses import Loss, loss_named, names_of, require_cost_applies
+from gpulin.shards.budget import check_memory_limit
 
 SOLVERS = ("auto", "gd", "sgd")
 
@@ -111,12 +112,6 @@ def check_C(C: Any, name: str = "C") -> float:
     if not _within(C, 1e-300, math.inf):
         raise ValueError(f"{name} must be positive, or inf for no penalty; got {C!r}")
     return float(C)
-
-
-def check_memory_limit(limit: Any) -> int | None:
-    if limit is not None and not _within(limit, 1, 2.0**63):
-        raise ValueError(f"memory_limit must be a number of bytes, such as 2e9; got {limit!r}")
-    return None if limit is None else int(limit)
 
 
 def _within(value: Any, low: float, high: float) -> bool:

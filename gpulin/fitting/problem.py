@@ -18,7 +18,8 @@ from gpulin.fitting.memory import budget_for
 from gpulin.fitting.options import Options
 from gpulin.losses import Array
 from gpulin.objective.certificate import label_moments
-from gpulin.objective.objective import Layout, Meter, Objective
+from gpulin.objective.layout import Layout
+from gpulin.objective.objective import Meter, Objective
 from gpulin.objective.profile import profile_of
 from gpulin.prediction.model import Model
 from gpulin.shards.budget import room_beside

@@ -9,7 +9,7 @@ import numpy as np
 from gpulin.arrays import is_dask
 from gpulin.cluster.examples import DaskRows
 from gpulin.fitting.fit import require_two_classes
-from gpulin.fitting.member import Member
+from gpulin.fitting.many.member import Member
 from gpulin.fitting.options import Options, check_C
 from gpulin.inputs.by_class import cost_in_order, rows_in_order
 from gpulin.inputs.candidates import Candidates

@@ -10,7 +10,8 @@ from gpulin.backends.numpy import NUMPY
 from gpulin.losses import Array, Loss, Targets
 from gpulin.losses.base import sums_along
 from gpulin.objective.certificate import lower_bound
-from gpulin.objective.objective import Layout, Objective
+from gpulin.objective.layout import Layout
+from gpulin.objective.objective import Objective
 from gpulin.objective.tables import pieces
 from gpulin.shards import Revision, Shard, add_up
 from gpulin.shards.local import LocalShards

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 from gpulin.arrays import arithmetic_dtype
@@ -63,6 +64,12 @@ class Plan(NamedTuple):
     whole: bool
     resident_bytes: int
     spare_bytes: int = 0  # into which a pass's chunks may grow
+
+
+def check_memory_limit(limit: Any) -> int | None:
+    if limit is not None and not (isinstance(limit, Real) and 1 <= float(limit) <= 2.0**63):
+        raise ValueError(f"memory_limit must be a number of bytes, such as 2e9; got {limit!r}")
+    return None if limit is None else int(float(limit))
 
 
 def available(backend: Backend, limit: int | None) -> int:

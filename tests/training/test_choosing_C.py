@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpulin import Candidates, Trainer, load
-from gpulin.fitting import sweep
+from gpulin.fitting.sweep import grid
 from tests.training.oracles import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best C")
@@ -61,7 +61,7 @@ def test_auto_does_not_depend_on_the_scale_of_X(options):
 def test_auto_extends_its_range_until_the_best_is_inside(monkeypatch, first):
     X, y = blobs(150, spread=0.5)
     usual = Trainer(C="auto").fit(X, y).C_
-    monkeypatch.setattr(sweep.grid, "FIRST_STEPS", first)
+    monkeypatch.setattr(grid, "FIRST_STEPS", first)
     model = Trainer(C="auto").fit(X, y)
     assert usual == model.C_ and model.path_.Cs[0] < usual < model.path_.Cs[-1]
 

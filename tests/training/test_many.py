@@ -9,14 +9,14 @@ from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpulin import Trainer
-from gpulin.fitting import many
+from gpulin.fitting.many.job import Job
 from gpulin.shards import relay
 from tests.training.oracles import HINGES, SMOOTH, blobs, dense, documents, row_losses
 
 
 @pytest.fixture
 def never_alone(monkeypatch):
-    monkeypatch.delattr(many.Job, "_alone")
+    monkeypatch.delattr(Job, "_alone")
 
 
 def objective(model, X, y, weights):
@@ -173,7 +173,7 @@ def test_max_iter_counts_the_steps_in_the_stack():
     ],
 )
 def test_bad_input_names_the_model_before_any_work(monkeypatch, change, message):
-    monkeypatch.delattr(many.Job, "run")
+    monkeypatch.delattr(Job, "run")
     X, y = blobs(60)
     with pytest.raises(ValueError, match=message):
         Trainer().fit_many(X, **{"Y": y} | change)
@@ -193,7 +193,7 @@ def test_an_interrupt_keeps_the_finished_models(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(many.Job, "_on_shared_rows", interrupt)
+    monkeypatch.setattr(Job, "_on_shared_rows", interrupt)
     (X, y), trainer = blobs(90, spread=0.5), Trainer()
     with pytest.raises(KeyboardInterrupt):
         trainer.fit_many(X, y, Cs=[1, np.inf, 2])

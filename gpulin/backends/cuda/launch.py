@@ -70,7 +70,7 @@ def padded(device: Device, A: Array, rows: int, columns: int) -> Array:
 def kernel_ready(device: Device, loss: Loss, targets: Targets, dtype: np.dtype) -> Targets:
     """What this loss reads, contiguous and of the types that kernels take. Usually no copy."""
     contiguous, y = device.xp.ascontiguousarray, targets.y
-    floats = targets.read_by(loss).converted(lambda array: contiguous(array, dtype))
+    floats = targets.with_table(loss.table).converted(lambda array: contiguous(array, dtype))
     return replace(floats, y=contiguous(y, None if y.dtype == np.int32 else np.int64))
 
 

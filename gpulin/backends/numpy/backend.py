@@ -14,7 +14,7 @@ from gpulin.backends.numpy.matrix import CHUNK_SCORES, slices
 from gpulin.backends.numpy.sparse import SparseMatrix
 from gpulin.backends.numpy.threads import parallel_map
 from gpulin.losses import Array, Loss, Targets
-from gpulin.losses.base import score_order
+from gpulin.losses.targets import score_order
 
 T = TypeVar("T")
 

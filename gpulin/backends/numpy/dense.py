@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpulin.backends.numpy.matrix import CHUNK_SCORES, ChunkedMatrix
 from gpulin.losses import Array
-from gpulin.losses.base import score_order
+from gpulin.losses.targets import score_order
 
 CHUNK_BYTES = 1 << 22
 

@@ -9,8 +9,8 @@ from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.heads import PLAIN, Head
 from gpulin.backends.numpy.threads import in_lanes, parallel_map, thread_count
 from gpulin.losses import Array, Loss, Targets
-from gpulin.losses.base import score_order
 from gpulin.losses.hinge import first_maximum
+from gpulin.losses.targets import score_order
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from gpulin.backends.base import Matrix
 from gpulin.backends.numpy.matrix import slices
 from gpulin.backends.numpy.threads import parallel_map
 from gpulin.losses import Array
-from gpulin.objective.objective import Layout
+from gpulin.objective.layout import Layout
 
 CHUNK_ROWS = 1024
 

@@ -11,6 +11,7 @@ from gpulin.shards import Shard
 from gpulin.solvers.online.position import Position
 
 BATCHES, BATCH_SIZES = 128, (8, 1024)  # in a pass by default, within these sizes
+GATHERS, MOST_GATHERED = 16, 8  # a shard's at the least; and batches in one, which share its calls
 MOSTLY_MEAN = 0.501  # of a column's mean square: such a column is non-zero in most rows
 
 
@@ -55,8 +56,13 @@ class Steps:
         random = np.random.default_rng([position.seed, position.epochs])
         for shard in self.objective.shards.shuffled(random):
             order = shard.backend.put(random.permutation(len(shard)))
-            for start, stop in pairwise(self._cuts(len(shard))):
-                self.step(shard[order[start:stop]])
+            cuts = self._cuts(len(shard))
+            together = max(min(len(cuts) // GATHERS, MOST_GATHERED), 1)
+            for first in range(0, len(cuts) - 1, together):
+                ends = cuts[first : first + together + 1]
+                rows = shard[order[ends[0] : ends[-1]]]
+                for start, stop in pairwise(ends):
+                    self.step(rows[start - ends[0] : stop - ends[0]])
         position.epochs += 1
         self.objective.charge(1)
 

@@ -13,12 +13,13 @@ from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
 from gpulin.backends.own_rows import OwnRows
 from gpulin.fitting.fit import Fit
-from gpulin.fitting.member import Member, proved_fit
+from gpulin.fitting.many.member import Member, proved_fit
 from gpulin.fitting.problem import Problem
 from gpulin.losses import Targets
 from gpulin.losses.stack import Stack
 from gpulin.objective.certificate import label_moments
-from gpulin.objective.objective import Layout, Objective
+from gpulin.objective.layout import Layout
+from gpulin.objective.objective import Objective
 from gpulin.objective.profile import LEAST_SPREAD, Profile
 from gpulin.objective.stack import Audit
 from gpulin.prediction.model import Model
@@ -71,7 +72,7 @@ def on_shared_rows(
         W[:, problem.columns] = used
         model = member.model(W, b)
         fit = proved_fit(model, audit, steps, placed.backend_name, started) if proved else None
-        yield Attempt(member, model, steps, fit)
+        yield Attempt(member, model if np.isfinite(audit.value) else None, steps, fit)
 
 
 def on_own_rows(members: list[Member], X: Any, backend: Backend, tick: Tick) -> Iterator[Attempt]:
@@ -131,10 +132,8 @@ def _gathered(
     members: list[Member], X: Any, backend: Backend, C: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each one's rows, labels and weights, on the host and padded with zeros."""
-    shape, source = (
-        (len(members), max(m.count for m in members)),
-        NUMPY if is_in_host_memory(X) else backend,
-    )
+    shape = len(members), max(member.count for member in members)
+    source = NUMPY if is_in_host_memory(X) else backend
     numbers, y, weights = np.zeros(shape, np.intp), np.zeros(shape, np.int32), np.zeros(shape)
     for m, member in enumerate(members):
         rows, y[m, : member.count], weights[m, : member.count] = member.stacked(C)

@@ -14,9 +14,9 @@ from gpulin.backends.base import Backend
 from gpulin.backends.numpy import NUMPY
 from gpulin.fitting.feedback import JobBar
 from gpulin.fitting.fit import Fit, solve
-from gpulin.fitting.member import FEW_ROWS, Member
+from gpulin.fitting.many.member import FEW_ROWS, Member
+from gpulin.fitting.many.stacks import Attempt, on_own_rows, on_shared_rows
 from gpulin.fitting.problem import Problem
-from gpulin.fitting.stacks import Attempt, on_own_rows, on_shared_rows
 from gpulin.objective.tables import packs_tables
 from gpulin.prediction.model import Model
 from gpulin.shards.budget import DoesNotFit
@@ -29,8 +29,9 @@ MOST_OUTPUTS = {"numpy": 512, "cuda": 4096}
 CPU_CLASSES = 8
 """On digits, letter and embeddings, models with more were one to two times as quick alone."""
 
-MARGIN_BAND = 100
-"""Of the largest C in a stack to the least. Hinges share one smoothing, which suits only one C."""
+BANDS = {True: 100, False: 1e8}
+"""Of the largest C in a stack to the least, by whether the loss has a margin. Hinges share one
+smoothing, which suits only one C. Otherwise the limit is float32's range."""
 
 MOST_LABELS = 1 << 27  # of a stack: its rows times its models
 MOST_OWN_ENTRIES = 1 << 21
@@ -123,18 +124,13 @@ def suits_a_stack(member: Member) -> bool:
     plain = form.margins is None and form.label_features is None and form.loss.table is None
     ridge = not options.l1_ratio and math.isfinite(options.C)
     packed = packs_tables(math.inf, member.outputs) and form.loss.reaches_zero
-    return (
-        options.method == "auto"
-        and plain
-        and ridge
-        and options.tolerance >= FINEST_TOL
-        and not packed
-    )
+    by_default = options.method == "auto" and options.tolerance >= FINEST_TOL
+    return by_default and plain and ridge and not packed
 
 
 def _in_bands_of_C(members: list[Member]) -> list[list[Member]]:
     bands: list[list[Member]] = []
-    ratio = MARGIN_BAND if members[0].form.loss.reaches_zero else math.inf
+    ratio = BANDS[members[0].form.loss.reaches_zero]
     for member in sorted(members, key=lambda member: member.options.C):
         if not bands or ratio * bands[-1][0].options.C < member.options.C:
             bands.append([])
@@ -143,10 +139,8 @@ def _in_bands_of_C(members: list[Member]) -> list[list[Member]]:
 
 
 def _rows_in_use(members: list[Member], n: int) -> int:
-    if (
-        max(member.count for member in members) == n
-        or min(m.count for m in members) >= LEAST_SHARE * n
-    ):
+    counts = [member.count for member in members]
+    if max(counts) == n or min(counts) >= LEAST_SHARE * n:
         return n
     used = np.zeros(n, bool)
     for member in members:

@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from gpulin.backends.numpy import NUMPY
-from gpulin.fitting import grid
 from gpulin.fitting.fit import Fit, require_two_classes, warn_if_unconverged
-from gpulin.fitting.folds import Fold, held_out_losses, splits_of
 from gpulin.fitting.formulation import Formulation
-from gpulin.fitting.job import fit_labels_in, label_members, opened_job
-from gpulin.fitting.many import Job, suits_a_stack
-from gpulin.fitting.member import Member
+from gpulin.fitting.many.job import Job, suits_a_stack
+from gpulin.fitting.many.labels import fit_labels_in, label_members
+from gpulin.fitting.many.member import Member
+from gpulin.fitting.many.opening import opened_job
 from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options, check_C
-from gpulin.fitting.path import path_of
 from gpulin.fitting.problem import Problem
-from gpulin.fitting.scorers import Scoring
+from gpulin.fitting.sweep import grid
+from gpulin.fitting.sweep.folds import Fold, held_out_losses, splits_of
+from gpulin.fitting.sweep.path import path_of
+from gpulin.fitting.sweep.scorers import Scoring
 from gpulin.inputs.columns import blaming
 from gpulin.shards.examples import LabelledRows, within_reach
 from gpulin.shards.multi_label import MultiLabelRows
@@ -104,7 +105,7 @@ class _Sweep:
                 require_two_classes(fold.training.weighted(options.class_weight))
         self.passes = 0.0
         self.latest: tuple[float, Fit] | None = None
-        self.kept: dict[float, Fit] = {}  # the last fold's
+        self.kept: dict[float, Fit] = {}  # with a validation set, which needs no refit
 
     def first_grid(self, examples: Any) -> np.ndarray:
         problem = self._problem(self.job.at_hand(examples), replace(self.options, solver="auto"))
@@ -120,7 +121,8 @@ class _Sweep:
             marks.append(
                 np.transpose([scoring.scores(fits, fold.places) if scoring else losses, losses])
             )
-            self.kept |= zip(Cs.tolist(), fits, strict=True) if self.search.validation else ()
+            if self.search.validation:
+                self.kept |= zip(Cs.tolist(), fits, strict=True)
         return np.array(marks)
 
     def refit(self, options: Options, C: float) -> Fit:

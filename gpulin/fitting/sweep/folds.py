@@ -75,7 +75,8 @@ def held_out_losses(
     for model in models:
         W, b = form.weights_of(model)
         model_arrays = (
-            shards.backend.put(A.astype(np.promote_types(A.dtype, dtype))) for A in (W, b)
+            shards.backend.put(A.astype(np.promote_types(A.dtype, dtype), copy=False))
+            for A in (W, b)
         )
         total, weight = map(float, shards.sum(_loss_and_weight, form.loss, *model_arrays))
         if not weight:

@@ -1,9 +1,6 @@
-"""Jobs of many fits on one X: the models of `fit_many`, and the labels of a multi-label y."""
+"""A multi-label model, as a job with a binary model for each label."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,55 +8,17 @@ from typing import Any
 import numpy as np
 
 from gpulin.arrays import arithmetic_dtype
-from gpulin.backends.base import Backend
-from gpulin.backends.numpy import NUMPY
-from gpulin.fitting.feedback import job_bar
 from gpulin.fitting.fit import Fit
-from gpulin.fitting.formulation import Formulation
-from gpulin.fitting.many import Job
-from gpulin.fitting.member import Member
-from gpulin.fitting.memory import budget_for, releasing_memory
+from gpulin.fitting.many.job import Job
+from gpulin.fitting.many.member import Member
+from gpulin.fitting.many.opening import opened_for
+from gpulin.fitting.memory import releasing_memory
 from gpulin.fitting.options import Options
-from gpulin.fitting.problem import UNSEEN_SCORE, opened
+from gpulin.fitting.problem import UNSEEN_SCORE
 from gpulin.fitting.report import Iteration, Report
 from gpulin.prediction.model import Model
-from gpulin.shards.budget import available, entry_bytes
 from gpulin.shards.multi_label import MultiLabelRows
-from gpulin.shards.part import is_in_host_memory
 from gpulin.solvers.iterate import Stop
-
-
-@contextmanager
-def opened_job(options: Options, examples: Any, outputs: int) -> Iterator[Job]:
-    """On the backend that suits passes with so many outputs in all."""
-    with opened(options, examples, outputs) as (backend, examples), job_bar(options.verbose) as bar:
-        yield Job(*_uploaded_if_small(options, examples, backend), backend, bar)
-
-
-@contextmanager
-def _opened_for(members: list[Member]) -> Iterator[Job]:
-    examples = members[0].load()
-    outputs = sum(member.outputs * member.count for member in members) / examples.extent.rows
-    with opened_job(members[0].options, examples, math.ceil(outputs)) as job:
-        job.bar.total = len(members)
-        yield job
-
-
-@releasing_memory
-def fit_members(members: list[Member], deliver: Callable[[int, Fit], None]) -> None:
-    with _opened_for(members) as job:
-        job.run(members, deliver)
-
-
-def _uploaded_if_small(options: Options, examples: Any, backend: Backend) -> tuple[Any, int]:
-    """X, on the card if there is room to cut each fit's rows from it there; and its bytes."""
-    if not is_in_host_memory(X := getattr(examples, "X", None)) or backend is NUMPY:
-        return X, 0
-    form = Formulation.of(options, examples)
-    budget = budget_for(options, form, examples.extent, len(examples.classes))
-    size = examples.extent.stored * entry_bytes(backend, X)
-    room = available(backend, budget.limit) - sum(budget.state.values()) - budget.preconditioner
-    return (X, 0) if size > room // 4 else (backend.matrix(X), size)
 
 
 def label_members(options: Options, examples: MultiLabelRows) -> list[Member]:
@@ -76,7 +35,7 @@ def label_members(options: Options, examples: MultiLabelRows) -> list[Member]:
 @releasing_memory
 def fit_labels(options: Options, examples: MultiLabelRows) -> Fit:
     members = label_members(options, examples)
-    with _opened_for(members) as job:
+    with opened_for(members) as job:
         return fit_labels_in(job, members, examples.classes)
 
 
