@@ -72,11 +72,12 @@ def warn_if_mostly_distinct(classes: int, rows: int, source: str = "y") -> None:
 
 def classes_and_indices(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's place among them."""
-    if labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2 * len(labels):
+    if labels.dtype.kind in "iub" and labels.min() >= 0 and labels.max() < 2 * len(labels):
         # Counting is several times quicker than sorting.
-        present = np.bincount(labels.astype(np.intp, copy=False)) > 0
+        whole = labels.astype(np.intp, copy=False)
+        present = np.bincount(whole) > 0
         places = (np.cumsum(present) - 1).astype(np.int32)
-        return np.flatnonzero(present).astype(labels.dtype), places[labels]
+        return np.flatnonzero(present).astype(labels.dtype), places[whole]
     try:
         classes = (
             np.array(sorted(set(labels)), object) if labels.dtype == object else np.unique(labels)

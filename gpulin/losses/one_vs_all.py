@@ -51,11 +51,13 @@ class OvaLogistic(OneVsAll):
     reaches_zero = False
 
     def of_deficit(self, U: Array, targets: Targets) -> Array:
-        terms = np.log1p(np.exp(-np.abs(U)))
-        values = terms.sum(axis=1) + np.maximum(U, 0).sum(axis=1)
-        np.minimum(U, 0, out=U)
-        U -= terms
-        np.exp(U, out=U)
+        small, rising = np.exp(-np.abs(U)), U > 0
+        terms = np.log1p(small)
+        terms += np.maximum(U, 0, out=U)
+        values = terms.sum(axis=1)
+        np.maximum(small, rising, out=U)
+        small += 1
+        U /= small
         return values
 
     def curvature(self, slopes: Array, targets: Targets) -> Array:

@@ -25,7 +25,10 @@ CALM = 0.99
 CALM_OUTLIERS = 100
 
 CHEAP_PASSES = 4  # a preconditioner that costs no more is rebuilt even so
-LEAST_REUSE, LEAST_WARM_REUSE = 5, 20  # steps; near another fit's end, curvature changes slowly
+LEAST_REUSE = {"cold": 5, "stack": 8, "warm": 20}
+"""Steps. A stack's one rebuild suits none of its models in particular, and near another fit's end
+curvature changes slowly."""
+
 LEAST_CURVATURE = 1e-4  # of a pair, against the 1 that its model promised
 
 MOST_PAIRS = 20
@@ -92,7 +95,8 @@ class Lbfgs:
         self.steps = 0
         self.rebuild_at = 0
         self.built_value = np.inf
-        self.least_reuse = LEAST_WARM_REUSE if ladder.held else LEAST_REUSE
+        start = "warm" if ladder.held else "stack" if objective.layout.models else "cold"
+        self.least_reuse = LEAST_REUSE[start]
 
     def step(self, objective: Objective, point: Point, *, gradient_goal: float) -> Move:
         if self.steps >= self.rebuild_at:

@@ -10,8 +10,8 @@ from gpulin.solvers.choice import choose, needs_float64
 from gpulin.solvers.iterate import Iterate
 from gpulin.solvers.minimise import minimise, rounding_is_surely_slight
 
-TIGHTER = 0.5
-"""Of `tol`, for the sum of the gaps. Most models are then done, and at least one must be."""
+TIGHTER = {True: 0.25, False: 0.5}
+"""Of `tol`, for the sum of the gaps, by whether the loss is smooth. Most models are then done."""
 
 FIRST_AUDIT = 16
 """Steps. At every doubling from there, the stack is cut down if half of its models are done."""
@@ -42,8 +42,8 @@ def minimise_together(
 def _until_some_are_done(
     start: Iterate, tol: float, most_steps: int, spare_bytes: int, tick: Callable[[], None]
 ) -> tuple[Iterate, list[Audit], np.ndarray]:
-    due = max(FIRST_AUDIT, 2 * start.steps)
-    for last in minimise(choose(start.objective, spare_bytes), start, TIGHTER * tol, most_steps):
+    due, aim = max(FIRST_AUDIT, 2 * start.steps), TIGHTER[start.objective.loss.smooth] * tol
+    for last in minimise(choose(start.objective, spare_bytes), start, aim, most_steps):
         tick()
         if last.stop or last.steps >= due:
             found, due = _audited(last), 2 * last.steps
