@@ -116,7 +116,8 @@ class Job:
         fit = solve(problem, start, started, bar=self.bar)[0]
         if fit.stop is Stop.INTERRUPTED:
             raise KeyboardInterrupt
-        return fit
+        # A stack that failed may have left the model where no method finds its way back.
+        return self._alone(member) if earlier and fit.stop is Stop.PRECISION else fit
 
 
 def suits_a_stack(member: Member) -> bool:
