@@ -25,5 +25,8 @@ def balanced(objective: Objective, point: Point) -> Point:
         # Shifting all classes alike is flat, and this keeps rounding from making it worse.
         diagonal = block.diagonal(0, -2, -1).reshape(-1)
         ridge = ridge + layout.classes * np.finfo(objective.dtype).eps * diagonal
-    direction[layout.weights :] = -solve_blocks(block, ridge, excess)
+    backend, system = objective.shards.backend, (block, ridge, excess)
+    if block.ndim > 2:  # a card would take these by batched LU, which is slow past small sizes
+        system = backend.get(block), backend.get(ridge), backend.get(excess)
+    direction[layout.weights :] = -backend.put(solve_blocks(*system))
     return line_search(objective, point, objective.without_shift(direction), FLATNESS).point
