@@ -133,7 +133,7 @@ def check_soft_labels(labels: np.ndarray) -> np.ndarray:
     if (wrong := (table < 0).any(axis=1) | (np.abs(totals - 1) > 1e-2)).any():
         raise ValueError(
             f"a 2-D y must hold class probabilities, but row {_first(wrong)} has a negative entry "
-            "or does not sum to 1"
+            "or does not sum to 1. Several labels in a row need a one-vs-all loss"
         )
     table /= totals[:, None]
     return table

@@ -57,6 +57,12 @@ def test_auto_does_not_depend_on_the_scale_of_X(options):
     assert np.ptp(scores) < 0.01 and min(scores) > 0.75
 
 
+def test_auto_reaches_the_narrow_columns_of_a_raw_table():
+    X, y = blobs(400, K=2, spread=2)
+    X = np.hstack([X, np.random.default_rng(1).normal(size=(400, 8)) * 1e5])
+    assert Trainer(C="auto").fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
+
+
 @pytest.mark.parametrize("first", [range(-9, -5), range(5, 9)])
 def test_auto_extends_its_range_until_the_best_is_inside(monkeypatch, first):
     X, y = blobs(150, spread=0.5)

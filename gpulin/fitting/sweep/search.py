@@ -71,7 +71,7 @@ def fit_path(options: Options, examples: Any, search: Search) -> tuple[Fit, floa
         try:
             Cs = sweep.first_grid(first) if given is None else np.unique(given)
             marks = sweep.marks(Cs)
-            while given is None and len(more := grid.further(Cs, marks[..., 0].mean(axis=0))):
+            while given is None and len(more := grid.further(Cs, *marks.mean(axis=0).T)):
                 order = np.argsort(Cs := np.append(Cs, more))
                 Cs, marks = Cs[order], np.hstack([marks, sweep.marks(more)])[:, order]
             means = marks.mean(axis=0)
@@ -109,7 +109,8 @@ class _Sweep:
 
     def first_grid(self, examples: Any) -> np.ndarray:
         problem = self._problem(self.job.at_hand(examples), replace(self.options, solver="auto"))
-        return grid.first_grid(problem.objective(1.0).profile, self.options.l1_ratio)
+        profile = problem.objective(1.0).profile
+        return grid.first_grid(profile, problem.backend.get(profile.spread), self.options.l1_ratio)
 
     def marks(self, Cs: np.ndarray) -> np.ndarray:
         """For each fold and C: the score, and the loss negated."""
