@@ -50,7 +50,7 @@ def test_every_loss_has_a_twin_and_is_checked():
 
     ours = {loss.__name__ for loss in family(Loss) if loss.__module__.startswith("gpulin.")}
     structs = set(re.findall(r"^struct (\w+)", source_of("losses.cuh"), re.MULTILINE))
-    bases = {"Loss", "ProximalLoss", "OneVsAll"}
+    bases = {"Loss", "ProximalLoss", "OneVsAll", "Stack"}  # a stack runs its models' own struct
     assert ours - bases == set(EVERY_LOSS) <= structs
 
 
