@@ -63,7 +63,7 @@ for step in "${wanted[@]}"; do
     *-peers) bench "test_shape and gpu- and ${step%-peers}" ;;
     scores) bench "(test_scores or test_sparse) and gpu-" ;;
     fits) bench test_fit_gpu ;;
-    fit-tests) tests tests/training tests/scaling tests/test_torch.py ;;
+    fit-tests) tests tests/training tests/scaling tests/pytorch ;;
     large-tests) tests tests/cuda/test_cuda_large.py ;;
     memcheck | racecheck) sanitize "$step" ;;
     streaming) run bench python -m bench.scaling streaming ;;

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 _DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -38,8 +39,6 @@ def host_view(array: Any) -> np.ndarray:
     if is_tensor(array):
         array = array.detach()
         if array.dtype == (torch := sys.modules["torch"]).bfloat16:
-            import ml_dtypes
-
             return array.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return np.asarray(array)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpulin.backends.reference import (
     SIGMA,
     KnownPass,
     adjoint_error,
+    backpropagation_error,
     off_the_kinks,
     pass_error,
     prediction_error,
@@ -121,7 +121,7 @@ class Check:
 
 
 def checks(backend: Backend) -> Iterator[Check]:
-    types = [name for name in BOUNDS if name != "bfloat16" or find_spec("ml_dtypes")]
+    types = list(BOUNDS)
     whole_pass = partial(Check, measure=pass_error)
     for loss in EVERY_LOSS:
         yield whole_pass("narrow rows", shape=(301, 21, 7), loss=loss)
@@ -157,6 +157,8 @@ def checks(backend: Backend) -> Iterator[Check]:
             yield whole_pass("100 classes", shape=(301, 768, 100), stored=stored)
         for loss in ("Softmax", "Hinge"):
             yield same("100 classes", shape=(301, 768, 100), loss=loss)
+            for K in (100, 601) if on_card else ():
+                yield Check("with dX", backpropagation_error, (133, 72, K), loss, stored, own)
     for loss in EVERY_LOSS if on_card else ():
         for wanted in (TENSOR_ONE_READ, FUSED):
             yield whole_pass("tensor cores", shape=(35, 64, 33), loss=loss, wanted=wanted)

@@ -11,7 +11,7 @@ from gpulin.backends.numpy import NUMPY
 from gpulin.backends.select import running
 from gpulin.inputs.features import check_features
 from gpulin.inputs.labels import check_cost, check_weights, numbers
-from gpulin.losses import Array, Loss, Targets, loss_named, require_cost_applies
+from gpulin.losses import Array, Targets, loss_named, require_cost_applies
 from gpulin.shards.placing import require_finite
 
 
@@ -49,7 +49,7 @@ def loss_and_grad(
         value, dW, db = matrix.loss_and_grad(row_loss, targets, W, b)
         # Kernels turn any bad input into a NaN, so that good input needs no pass of its own.
         if not np.isfinite(float(value)) or (backend is NUMPY and not np.isfinite(dW).all()):
-            _check_labels(row_loss, backend.get(targets.y), len(W))
+            check_class_indices(backend.get(targets.y), max(len(W), 2))
             check_weights(targets.weights, n)
             numbers(W.astype(dtype), "W"), numbers(0 if b is None else b, "b")
             require_finite(backend, matrix)
@@ -75,7 +75,7 @@ def score_loss_and_grad(
             raise ValueError("S contains NaN or infinity")
         values = backend.row_loss(row_loss, S, targets, slopes)
         if backend is not NUMPY and np.isnan(float(values.max())):
-            _check_labels(row_loss, backend.get(targets.y), S.shape[1])
+            check_class_indices(backend.get(targets.y), max(S.shape[1], 2))
             raise ValueError("S contains NaN or infinity")
         if given is not None and not direct:
             given[...] = slopes
@@ -107,11 +107,11 @@ def _targets(backend: Backend, loss: str, y: Any, n: int, K: int, cost: Any, dty
         raise ValueError(f"the loss {loss!r} needs at least two classes, but K is {K}")
     if backend is NUMPY or not is_on_device(y):
         y = on_host(y)
-        _check_labels(row_loss, y, K)
+        check_class_indices(y, max(K, 2))
     labels = _vector(backend, y, "y", n)
     if labels.dtype not in (np.int32, np.int64):
         if labels.dtype.kind not in "iub":
-            _check_labels(row_loss, backend.get(labels), K)
+            check_class_indices(backend.get(labels), max(K, 2))
         labels = labels.astype(np.int64)
     require_cost_applies(loss, cost)
     margins = check_cost(cost, K)
@@ -120,13 +120,15 @@ def _targets(backend: Backend, loss: str, y: Any, n: int, K: int, cost: Any, dty
     return Targets(labels, cost=backend.put(np.ascontiguousarray(margins, dtype)))
 
 
-def _check_labels(loss: Loss, y: np.ndarray, K: int) -> None:
-    if y.dtype.kind not in "iub" and (y.dtype.kind != "f" or (y != np.floor(y)).any()):
+def check_class_indices(y: np.ndarray, labels: int) -> None:
+    if y.dtype.kind not in "iub" and (y.dtype.kind != "f" or (y % 1 != 0).any()):
         raise ValueError("y must hold class indices, which are whole numbers")
-    top = max(K, 2) - 1
+    top = labels - 1
     if y.size and (y.min() < 0 or y.max() > top):
         row = int(np.argmax((y < 0) | (y > top)))
-        raise ValueError(f"y is out of range in row {row}: {y.flat[row]} is not from 0 to {top}")
+        raise ValueError(
+            f"y is out of range in row {row}: {int(y.flat[row])} is not from 0 to {top}"
+        )
 
 
 def _output(backend: Backend, out: Any, shape: tuple[int, ...], on_device: bool) -> Array:

@@ -22,6 +22,7 @@ struct Targets {
     Size cost_by_row;
     Size centring;  // see `Dither`
     double parameter;
+    float least_weight;  // 0, or -∞
 };
 
 // Loaded apart from its use, so that a kernel can ask for it a tile ahead.
@@ -73,7 +74,8 @@ __device__ inline Example<T> example_of(const Targets<T>& targets, Size row, Lab
                                         int classes, int first) {
     const unsigned labels = Loss::coupled ? classes : larger(classes, 2);
     const bool in_range = given.high == 0 && (unsigned)given.low < labels;
-    const bool valid = in_range && given.weight >= 0 && given.weight < infinity<T>();
+    const bool valid =
+        in_range && given.weight >= targets.least_weight && fabs(given.weight) < infinity<T>();
     const int label = in_range ? given.low : 0;
     return {classes,
             label - first,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import scipy.sparse
 
@@ -25,11 +26,7 @@ def relative_error(found: Any, expected: Any, least: float = 0.0) -> float:
 
 
 def dtype_named(name: str | np.dtype) -> np.dtype:
-    if isinstance(name, str) and name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+    return np.dtype(ml_dtypes.bfloat16 if isinstance(name, str) and name == "bfloat16" else name)
 
 
 @dataclass(frozen=True)
@@ -64,17 +61,17 @@ class KnownPass:
         return scores, self.loss.evaluate(slopes, targets), slopes
 
     def exact(self) -> tuple[float, np.ndarray, np.ndarray]:
-        values, slopes = self._weighted_rows()
+        values, slopes = self.weighted_rows()
         return values.sum(), (self.X.astype(np.float64).T @ slopes).T, slopes.sum(axis=0)
 
-    def _weighted_rows(self) -> tuple[np.ndarray, np.ndarray]:
+    def weighted_rows(self) -> tuple[np.ndarray, np.ndarray]:
         _, values, slopes = self.exact_rows()
         weights = np.ones(len(values)) if self.targets.weights is None else self.targets.weights
         return values * weights, self.head.adjoint(slopes * weights[:, None])
 
     def chance_sizes(self) -> list[float]:
         """The norms that the value, dW and db would have if the rows' terms had random signs."""
-        values, slopes = self._weighted_rows()
+        values, slopes = self.weighted_rows()
         X, squares = self.X.astype(np.float64), (slopes**2).sum(axis=1)
         return np.sqrt([values @ values, squares @ (X * X).sum(axis=1), squares.sum()]).tolist()
 
@@ -167,6 +164,16 @@ def pass_error(backend: Backend, problem: KnownPass, X: Any) -> float:
     pairs = zip(found, problem.solve(backend, X), strict=True)
     repeated = all(first.tobytes() == second.tobytes() for first, second in pairs)
     return problem.error(found, cancelling=True) if repeated else np.inf
+
+
+def backpropagation_error(backend: Any, problem: KnownPass, X: Any) -> float:
+    """Only a card's matrix has this pass."""
+    W, b, _ = problem.model_on(backend)
+    found = backend.matrix(X).backpropagate(problem.loss, problem.targets_on(backend), W, b)
+    value, dX, dW, db = map(backend.get, found)
+    exact = problem.weighted_rows()[1] @ problem.W.astype(np.float64)
+    errors = relative_error(dX, exact), problem.error([value, dW, db], cancelling=True)
+    return float(np.max(errors))
 
 
 def row_error(backend: Backend, problem: KnownPass, X: Any) -> float:

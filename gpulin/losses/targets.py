@@ -35,9 +35,10 @@ class Targets:
     leverage: Array = None  # (n,) how unusual each row is; guides sampling, not the loss
     dual_values: Array = None  # (n,) of the duals
     packed_classes: Array = None  # if the duals or curvature are of some classes only: which
+    signed_weights: bool = False  # as the gradient of a later layer may be; else they are refused
 
     def __getitem__(self, rows: slice | Array) -> "Targets":
-        shared = ("cost_by_row",) if self.cost_by_row else ("cost_by_row", "cost")
+        shared = ("cost_by_row", "signed_weights") + ("cost",) * (not self.cost_by_row)
         return Targets(
             *(v if v is None or name in shared else v[rows] for name, v in vars(self).items())
         )
@@ -91,7 +92,8 @@ class Targets:
     def with_table(self, name: str | None) -> "Targets":
         """With only what a loss of this `table` reads."""
         table: dict[str, Any] = {name: getattr(self, name)} if name else {}
-        return Targets(self.y, self.weights, cost=self.cost, cost_by_row=self.cost_by_row, **table)
+        table |= {"cost_by_row": self.cost_by_row, "signed_weights": self.signed_weights}
+        return Targets(self.y, self.weights, cost=self.cost, **table)
 
     def converted(self, convert: Any, *, indices: bool = False) -> "Targets":
         """Apply `convert` to each floating-point array, and with `indices` to the others too."""

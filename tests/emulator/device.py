@@ -162,6 +162,9 @@ class EmulatedDevice:
     def hosting(self, array):
         return nullcontext()
 
+    def borrowing(self, allocate):
+        return nullcontext()
+
     def free_bytes(self):
         return self.free
 

@@ -1,5 +1,6 @@
 """The second product of a pass, dW = slopesᵀX, by each method."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,11 @@ class Adjoint:
         self.row_bytes = 0  # of scratch, beside the slopes
         self.longest = 0  # rows in one float32 sum
         self.bias_sums: Array = None  # the last chunk's partial db, if the row kernel gives none
-        self.total = self.device.xp.empty(self.prepare(matrix), job.dtype)
+        self.shape = self.prepare(matrix)
+
+    @cached_property
+    def total(self) -> Array:
+        return self.device.xp.empty(self.shape, self.job.dtype)
 
     def prepare(self, matrix: Any) -> tuple[int, int]:
         """Set the fields above, and return the shape of the total."""
@@ -36,9 +41,14 @@ class Adjoint:
         """
         raise NotImplementedError
 
+    def operand(self, chunk: Chunk, slopes: Array) -> Array:
+        """The slopes in a form that both `add` and the product for dX take."""
+        return slopes
+
     def most_rows(self) -> int:
         """In a chunk: a slice for each partial sum that can be held."""
-        held = self.limits.slices_of(self.total.nbytes * max(self.parts, 1))
+        total_bytes = self.shape[0] * self.shape[1] * self.job.dtype.itemsize
+        held = self.limits.slices_of(total_bytes * max(self.parts, 1))
         return self.longest * min(held, products.MOST_BATCHES)
 
     def gradient(self) -> Array:
@@ -50,6 +60,8 @@ class Adjoint:
         return self.device.xp.empty((slices, *self.total.shape), self.total.dtype)
 
     def _parts(self, chunk: Chunk, slopes: Array, halves: bool) -> Parts:
+        if isinstance(slopes, Parts):
+            return slopes
         if slopes.ndim == 3:
             return Parts(slopes)
         plain, first = slopes[:, : self.job.K], chunk.rows.start
@@ -95,8 +107,11 @@ class ShortCublasAdjoint(Adjoint):
         self.longest = products.longest_slice(self.limits, job)
         return columns, width_at(job, 16)
 
+    def operand(self, chunk: Chunk, slopes: Array) -> Parts:
+        return self._parts(chunk, slopes, self.halves)
+
     def add(self, chunk: Chunk, slopes: Array, weights: Array | None) -> Array | None:
-        X, parts = chunk.aligned(16), self._parts(chunk, slopes, self.halves)
+        X, parts = chunk.aligned(16), self.operand(chunk, slopes)
         stacked = parts.array.view(X.dtype).reshape(len(X), -1)
         return self._by_cublas(chunk, stacked, X, parts.unscale)
 
@@ -104,6 +119,9 @@ class ShortCublasAdjoint(Adjoint):
 class TensorAdjoint(Adjoint):
     def prepare(self, matrix: Any) -> tuple[int, int]:
         self.row_bytes, self.longest = copy_bytes(self.job, 4), tiles.MOST_SLICE
+        if self.job.task is Task.BACKPROPAGATION:  # dX takes the slopes whole
+            self.written_parts = 0
+            self.row_bytes += 2 * self.parts * round_up(self.job.K, 8)
         return self.job.K, width_at(self.job, 4)
 
     def add(self, chunk: Chunk, slopes: Array, weights: Array | None) -> Array | None:

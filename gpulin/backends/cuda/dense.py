@@ -7,10 +7,10 @@ import numpy as np
 
 from gpulin.arrays import arithmetic_dtype
 from gpulin.backends.cuda import launch
-from gpulin.backends.cuda.matrix import CudaMatrix
+from gpulin.backends.cuda.matrix import CudaMatrix, loss_fields
 from gpulin.backends.cuda.plan.job import Job, Task
 from gpulin.backends.cuda.plan.products import chunk_rows
-from gpulin.losses import Array
+from gpulin.losses import Array, Loss, Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,15 @@ class DenseMatrix(CudaMatrix):
         alignment = launch.alignment(X) if launch.row_stride(X) < 2**31 else 0
         n, d = X.shape
         return Job(task, n, d, K, X.dtype, weights, alignment, X.flags.c_contiguous, **fields)
+
+    def backpropagate(
+        self, loss: Loss, targets: Targets, W: Array, b: Array | None, *, frozen: bool = False
+    ) -> tuple[Array, Array, Array, Array]:
+        """As `loss_and_grad`, with dX after the loss. `frozen` weights get None for dW and db."""
+        dtype = arithmetic_dtype(W.dtype)
+        targets = launch.kernel_ready(self.device, loss, targets, dtype)
+        job = self.job(Task.BACKPROPAGATION, len(W), W.dtype, **loss_fields(loss, targets))
+        return self._passes(job, loss).backpropagate(loss, targets, W, self._bias(b, dtype), frozen)
 
     def peaks(self) -> Array:
         xp, (n, d), dtype = self.device.xp, self.shape, arithmetic_dtype(self.dtype)

@@ -185,6 +185,17 @@ class Device:
                     )
             yield
 
+    def borrowing(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
+        """Take this thread's memory from PyTorch's allocator: `allocate(bytes)` gives a tensor."""
+        cuda = self.xp.cuda
+
+        def pointer(size: int) -> Any:
+            owner = allocate(size)
+            memory = cuda.UnownedMemory(owner.data_ptr(), size, owner, self.number)
+            return cuda.MemoryPointer(memory, 0)
+
+        return cuda.using_allocator(pointer)
+
     def free_bytes(self) -> int:
         return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
 

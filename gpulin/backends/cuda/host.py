@@ -37,6 +37,20 @@ class HostPasses:
             put(db.astype(job.dtype)),
         )
 
+    def backpropagate(
+        self, loss: Loss, targets: Targets, W: Array, b: Array | None, frozen: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        value, dW, db = self.loss_and_grad(loss, targets, W, b, Head(), False)
+        by_class = self.backend.get(W).astype(self.job.dtype)
+
+        def of_rows(rows: slice, S: Array) -> np.ndarray:
+            row_loss(self.backend, loss, S, own := targets[rows], S)
+            weights = 1 if own.weights is None else self.backend.get(own.weights)[:, None]
+            return self.backend.get(S) @ by_class * weights
+
+        dX = self.backend.put(np.concatenate(self.map_scores(of_rows, W, b, Head())))
+        return (value, dX, None, None) if frozen else (value, dX, dW, db)
+
     def predict(self, W: Array, b: Array | None) -> Array:
         model = self._model(W, b, Head())[:2]
         return self.backend.put(np.concatenate([X.predict(*model) for _, X in self._pieces()]))
@@ -57,7 +71,11 @@ class HostPasses:
 
     def _model(self, W: Array, b: Array | None, head: Head) -> tuple[Array, Array | None, Head]:
         get = self.backend.get
-        return get(W), None if b is None else get(b), head.converted(get)
+        return (
+            get(W).astype(self.job.dtype, copy=False),
+            None if b is None else get(b),
+            head.converted(get),
+        )
 
     def _pieces(self) -> Iterator[tuple[slice, Matrix]]:
         job, n = self.job, self.job.n // self.job.span
@@ -84,5 +102,5 @@ def _fetched(backend: Backend, loss: Loss, targets: Targets, K: int) -> tuple[Ta
     y, own = backend.get(targets.y), targets.converted(backend.get)
     bad = (y < 0) | (y >= (K if loss.coupled else max(K, 2)))
     if own.weights is not None:
-        bad |= ~((own.weights >= 0) & (own.weights < np.inf))
+        bad |= ~(np.isfinite(own.weights) & (own.signed_weights | (own.weights >= 0)))
     return replace(own, y=np.where(bad, 0, y)), bad

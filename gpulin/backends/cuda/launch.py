@@ -14,7 +14,7 @@ from gpulin.losses import Array, Loss, Targets
 TARGETS = np.dtype(
     [(name, np.uint64) for name in ("labels", "weights", "table", "cost")]
     + [(name, np.int64) for name in ("label_bytes", "cost_by_row", "centring")]
-    + [("parameter", np.float64)]
+    + [("parameter", np.float64), ("least_weight", np.float32), ("padding", np.float32)]
 )
 """Field for field, `Targets` in rows.cuh."""
 
@@ -79,7 +79,8 @@ def packed(loss: Loss, targets: Targets, centring: bool = False) -> np.ndarray:
     table = getattr(targets, loss.table) if loss.table else None
     addresses = map(_address, (targets.y, targets.weights, table, targets.cost))
     scalars = (targets.y.itemsize, targets.cost_by_row, centring, loss.parameter)
-    return np.array([(*addresses, *scalars)], TARGETS)
+    least_weight = -np.inf if targets.signed_weights else 0
+    return np.array([(*addresses, *scalars, least_weight, 0)], TARGETS)
 
 
 class Evaluated(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from gpulin.backends.cuda import launch
 from gpulin.backends.cuda.adjoints import ADJOINTS, Adjoint
 from gpulin.backends.cuda.chunk import Chunk
+from gpulin.backends.cuda.input_gradients import INPUT_GRADIENTS
 from gpulin.backends.cuda.plan.job import CHOICES, Job, Method, Path
 from gpulin.backends.cuda.plan.one_read import one_read
 from gpulin.backends.cuda.plan.products import chunk_rows, roomier
@@ -24,7 +25,7 @@ MOST_PARTIALS = 4096  # rows that `finish_pass` sums, which has a block only for
 
 
 class Passes:
-    """`Matrix`'s four passes. The bias is aligned and the targets are ready for kernels."""
+    """A `CudaMatrix`'s passes. The bias is aligned and the targets are ready for kernels."""
 
     def __init__(self, matrix: Any, job: Job, path: Path) -> None:
         self.matrix, self.device, self.job, self.path = matrix, matrix.device, job, path
@@ -61,6 +62,30 @@ class Passes:
         for examples in self._examples(scoring.row_bytes(adjoint.written_parts), adjoint):
             add(examples)
         return value, adjoint.gradient(), db
+
+    def backpropagate(
+        self, loss: Loss, targets: Targets, W: Array, b: Array | None, frozen: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        device, job, scoring, adjoint = self.device, self.job, self._scoring(W), self._adjoint()
+        dX = INPUT_GRADIENTS[self.path.adjoint](device, job, W)
+        value, db = device.xp.empty((), np.float64), device.xp.empty(job.K, job.dtype)
+
+        def add(examples: slice) -> None:
+            chunk, own = self._chunk(examples), targets[examples]
+            rows = scoring.evaluate(chunk, b, launch.packed(loss, own), adjoint.written_parts)
+            slopes = adjoint.operand(chunk, rows.out)
+            dX.write(examples, slopes, own.weights)
+            sums = (None, db), NOTHING
+            if not frozen:
+                partials = adjoint.add(chunk, slopes, own.weights)
+                bias_sums = adjoint.bias_sums if rows.bias_sums is None else rows.bias_sums
+                sums = (partials, adjoint.total), (bias_sums, db)
+            launch.finish_pass(device, examples.start > 0, *sums, (rows.totals, value))
+
+        for examples in self._examples(scoring.row_bytes(adjoint.written_parts), adjoint):
+            add(examples)
+        model = (None, None) if frozen else (adjoint.gradient(), db)
+        return value, device.xp.ascontiguousarray(dX.total[:, : job.d]), *model
 
     def predict(self, W: Array, b: Array | None) -> Array:
         scoring, nothing = self._scoring(W), np.zeros(1, launch.TARGETS)

@@ -29,6 +29,7 @@ MANY_OUTPUTS = 1024  # past this, a product's kernel does not change
 
 MEASURES = {
     Task.GRADIENT: reference.pass_error,
+    Task.BACKPROPAGATION: reference.backpropagation_error,
     Task.PREDICTION: reference.prediction_error,
     Task.SCORES: reference.score_error,
     Task.ADJOINT: reference.adjoint_error,

@@ -14,6 +14,7 @@ CHOICES = -1
 
 class Task(StrEnum):
     GRADIENT = "gradient"
+    BACKPROPAGATION = "backpropagation"  # the gradient, and dX too
     PREDICTION = "prediction"
     SCORES = "scores"
     ADJOINT = "adjoint"

@@ -42,7 +42,7 @@ def paths(limits: Limits, job: Job) -> tuple[Path, ...]:
 
     if job.task in (Task.PREDICTION, Task.SCORES):
         costs = {Path(method): cost for method, cost in scores.items()}
-    elif job.task is not Task.GRADIENT:
+    elif job.task in (Task.ADJOINT, Task.SQUARED_ADJOINT):
         costs = {Path(None, method, _parts(job, method)): cost for method, cost in adjoints.items()}
     else:
         first, second = (min(each, key=each.__getitem__) for each in (scores, adjoints))
@@ -76,7 +76,7 @@ def _parts(job: Job, adjoint: Method) -> int:
 
 
 def _one_read_costs(limits: Limits, job: Job) -> dict[Path, float]:
-    if job.head_classes or job.index_bytes:
+    if job.head_classes or job.index_bytes or job.task is Task.BACKPROPAGATION:
         return {}
     parts = _parts(job, Method.TENSOR_ONE_READ)
     plans = {
@@ -127,6 +127,8 @@ def _adjoint_costs(limits: Limits, job: Job) -> Costs:
         # float16 slopes are written as float32, and read twice more to be scaled.
         moved = job.K * (4 * parts + 12 * (job.stored.kind == "f") + 8 * job.d / rows)
         costs[Method.SHORT_CUBLAS] = _short_cublas_cost(limits, job, parts) + moved * STREAMING
+    if job.task is Task.BACKPROPAGATION and job.stored.itemsize == 2:
+        return costs  # dX is cuBLAS's, and takes the slopes in X's type
     parts = _parts(job, Method.TENSOR_PRODUCT)
     if job.suits_tensor_cores(limits) and (tiles := adjoint_tiles(limits, job, parts)):
         # A block has a warp for each 32 features, and it takes four to use a multiprocessor.

@@ -1,0 +1,136 @@
+"""A pass on the CPU, in PyTorch's own products and threads.
+
+Those threads spin between its operations. The NumPy backend's would share the cores with them, and
+took over three times as long on a layer of 1,000 classes.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpulin.backends.numpy import NUMPY
+from gpulin.losses import LOSSES, Targets
+from gpulin.losses.base import flat_positions
+from gpulin.losses.targets import score_order
+from gpulin.torch.batch import MASKED, Batch, Results
+
+CHUNK_ENTRIES = 1 << 20
+"""Scores and features in a chunk that stays in cache."""
+
+FEW_SCORES = 1 << 14
+"""PyTorch shares no smaller operation among threads, and NumPy's calls cost a third as much."""
+
+
+def one_pass(batch: Batch, wanted: list[bool], by_row: bool) -> Results:
+    (n, d), K, W = batch.X.shape, batch.W.shape[0], batch.W
+    W = W.float() if W.dtype.itemsize == 2 else W
+    # Every chunk reads W twice and rewrites dW, so its scores may be nearly as large as they are.
+    step = max(CHUNK_ENTRIES // (K + d), min(max(3 * d // 4, 32), 512))
+    live = _live_rows(batch.weights)
+    count = n if live is None else len(live)
+    scratch = W.new_empty(min(count, step) * K)
+    dX = (W.new_empty if live is None else W.new_zeros)(n, d) if wanted[0] else None
+    if 0 < n == count <= step:
+        values, dW, db = _add_chunk(batch, W, scratch, wanted, dX, None, None)
+    else:
+        values, db = W.new_zeros(n).numpy(), W.new_zeros(K)
+        dW = W.new_zeros(K, d) if wanted[1] else None
+        for first in range(0, count, step):
+            rows = slice(first, first + step) if live is None else live[first : first + step]
+            part = None if dX is None else dX[rows]
+            values[rows] = _add_chunk(_rows_of(batch, rows), W, scratch, wanted, part, dW, db)[0]
+            if dX is not None and live is not None:
+                dX[rows] = part
+    return torch.from_numpy(values if by_row else np.asarray(values.sum())), dX, dW, db
+
+
+def _live_rows(weights: Tensor | float) -> np.ndarray | None:
+    """Those whose weight is not 0, if any is: padding then costs nothing."""
+    return None if isinstance(weights, float) or (A := weights.numpy()).all() else np.flatnonzero(A)
+
+
+def _rows_of(batch: Batch, rows: slice | np.ndarray) -> Batch:
+    tables = {name: getattr(batch, name) for name in ("X", "y", "weights", "soft_labels")}
+    return batch._replace(**{name: A[rows] for name, A in tables.items() if torch.is_tensor(A)})
+
+
+@np.errstate(all="ignore")
+def _add_chunk(
+    chunk: Batch,
+    W: Tensor,
+    scratch: Tensor,
+    wanted: list[bool],
+    dX: Tensor | None,
+    dW: Tensor | None,
+    db: Tensor | None,
+) -> tuple[np.ndarray, Tensor | None, Tensor | None]:
+    """Writes dX, and adds to dW and db if they are given. Returns those, after the rows' losses."""
+    X = chunk.X if chunk.X.dtype == W.dtype else chunk.X.to(W.dtype)
+    n, K, plain = X.shape[0], W.shape[0], chunk.loss is LOSSES["softmax"]
+    # Class by class, each thread of the first product packs only its own part of W.
+    by_class = plain or (score_order(K) == "F" and chunk.soft_labels is None)
+    S = scratch.as_strided((n, K), (1, n) if by_class else (K, 1))
+    if chunk.b is None:
+        torch.mm(X, W.T, out=S)
+    else:
+        torch.addmm(chunk.b, X, W.T, out=S)
+
+    slopes, few = S.numpy(), n * K <= FEW_SCORES
+    factors: np.ndarray | float = 1.0
+    if chunk.soft_labels is not None:
+        values = _soft_cross_entropy(S, chunk.soft_labels)
+    elif plain and not few:
+        values, factors = _cross_entropy(S, chunk.y.numpy())
+    else:
+        cost = None if chunk.cost is None else chunk.cost.numpy()
+        targets = Targets(chunk.y.numpy(), cost=cost)
+        overflows = 0 if plain else 0 * S.sum(1).numpy()  # a hinge could pass over them
+        if few:
+            values = chunk.loss.evaluate(slopes, targets) + overflows
+        else:
+            values = NUMPY.row_loss(chunk.loss, slopes, targets, slopes) + overflows
+    weights = chunk.weights if isinstance(chunk.weights, float) else chunk.weights.numpy()
+    values *= weights
+    if any(wanted):
+        factors = np.asarray(factors * weights, slopes.dtype).reshape(-1, 1)
+        if few:
+            slopes *= factors
+        else:
+            S *= torch.from_numpy(factors)
+
+    if wanted[1]:
+        dW = torch.mm(S.T, X) if dW is None else dW.addmm_(S.T, X)
+    if wanted[2]:
+        db = S.sum(0) if db is None else db.add_(S.sum(0))
+    if wanted[0]:
+        torch.mm(S, W, out=dX)
+    return values, dW, db
+
+
+# Each of these turns the scores into slopes, and returns the rows' losses.
+
+
+def _cross_entropy(S: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Also returns a factor that each row's slopes still lack.
+
+    It is the logistic loss of the label against all its rivals together, which keeps the precision
+    of a tiny loss.
+    """
+    flat, label = flat_positions(S.numpy(), y)
+    own = flat[label]
+    flat[label] = MASKED
+    top = S.amax(1, keepdim=True)
+    rivals = S.sub_(top).mul_(math.log2(math.e)).exp2_().sum(1).numpy()  # twice as quick as exp
+    flat[label] = -rivals
+    lead = top.numpy()[:, 0] - own + np.log(rivals)
+    overflows = np.where(own == np.inf, own, 0)
+    values = LOSSES["ova_logistic"].evaluate(lead[:, None], Targets(np.zeros_like(y)))
+    return values + overflows, lead / rivals
+
+
+def _soft_cross_entropy(S: Tensor, soft_labels: Tensor) -> np.ndarray:
+    values = torch.linalg.vecdot(torch.log_softmax(S, 1, out=S), soft_labels).neg_()
+    S.exp_().sub_(soft_labels)
+    return values.numpy()
