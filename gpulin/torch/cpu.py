@@ -13,7 +13,6 @@ from torch import Tensor
 from gpulin.backends.numpy import NUMPY
 from gpulin.losses import LOSSES, Targets
 from gpulin.losses.base import flat_positions
-from gpulin.losses.targets import score_order
 from gpulin.torch.batch import MASKED, Batch, Results
 
 CHUNK_ENTRIES = 1 << 20
@@ -69,8 +68,8 @@ def _add_chunk(
     """Writes dX, and adds to dW and db if they are given. Returns those, after the rows' losses."""
     X = chunk.X if chunk.X.dtype == W.dtype else chunk.X.to(W.dtype)
     n, K, plain = X.shape[0], W.shape[0], chunk.loss is LOSSES["softmax"]
-    # Class by class, each thread of the first product packs only its own part of W.
-    by_class = plain or (score_order(K) == "F" and chunk.soft_labels is None)
+    # A product is quickest when its threads share out the longer side. Short rows reduce slowly.
+    by_class = (K <= 32 and chunk.soft_labels is None) or (plain and n < K)
     S = scratch.as_strided((n, K), (1, n) if by_class else (K, 1))
     if chunk.b is None:
         torch.mm(X, W.T, out=S)
