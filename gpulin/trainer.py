@@ -2,6 +2,7 @@
 
 import os
 from copy import copy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,18 +10,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from gpulin.arrays import is_dask
 from gpulin.fitting.fit import Fit, fit, fit_one_pass, warn_if_unconverged
 from gpulin.fitting.many.labels import fit_labels
 from gpulin.fitting.many.opening import fit_members
 from gpulin.fitting.options import Options
 from gpulin.fitting.report import Iteration, Report
 from gpulin.fitting.requests import examples_of, in_order, members_of, validation_of
+from gpulin.fitting.summary import Summary, summarise
 from gpulin.fitting.sweep.scorers import Scoring, scorer_named
 from gpulin.fitting.sweep.search import Path, Search, fit_path
 from gpulin.inputs.by_class import cost_in_order, rows_in_order, weights_by_label
 from gpulin.inputs.features import column_names, naming_columns
 from gpulin.inputs.labels import classes_and_indices, without_missing
-from gpulin.losses import LOSSES
+from gpulin.losses import LOSSES, loss_named, names_of
 from gpulin.prediction.methods import Predictions
 from gpulin.shards.multi_label import MultiLabelRows
 from gpulin.solvers.iterate import Stop
@@ -123,7 +126,7 @@ class Trainer(Predictions, ClassifierMixin, BaseEstimator):
         self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on X, or on `Candidates` with a flag for each row as y.
+        """Train on X, or on `Candidates` with a flag or count for each row as y.
 
         With a one-vs-all loss, y may be n×L, of 0, 1 and NaN for unknown. If C is to be chosen,
         rows of the same one of `groups` stay in one fold.
@@ -229,6 +232,32 @@ class Trainer(Predictions, ClassifierMixin, BaseEstimator):
         self._adopt(outcome, examples.feature_names)
         self.C_, self.path_ = C, path
         return self
+
+    def summary(self, X: Any, y: Any, sample_weight: Any = None) -> Summary:
+        """Standard errors, z, p-values and the likelihood of a logistic fit with `C=inf`.
+
+        Give the data of the fit. Weights count as repeats of a row.
+        """
+        model, options = self._model(), self._options()
+        if not loss_named(model.loss).probabilities:
+            able = names_of(lambda loss: loss.probabilities)
+            raise ValueError(f"summary needs a likelihood: fit {able} with C=inf")
+        if (C := getattr(self, "C_", options.C)) != np.inf:
+            raise ValueError(f"a penalty (C={C:g}) biases the weights; for summary, use C=inf")
+        if is_dask(X):
+            raise ValueError("summary needs X in this process, not in a Dask array")
+        if hasattr(self, "report_") and self.report_.stop_reason == Stop.SEPARABLE.value:
+            raise ValueError("the classes are separable, so the likelihood has no maximum")
+        options, X = replace(options, loss=model.loss), self._check_columns(X)
+        examples = examples_of(options, X, y, sample_weight, self.classes_)
+        return summarise(options, model, examples, getattr(self, "feature_names_in_", None))
+
+    def to_sklearn(self) -> Any:
+        """A fitted estimator of scikit-learn's own, with the same predictions and probabilities."""
+        from gpulin.prediction.export import exported
+
+        C = getattr(self, "C_", 1.0 if self._chooses_C() else self.C)
+        return exported(self._model(), C, getattr(self, "feature_names_in_", None))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model atomically, as safetensors. `gpulin.load` reads it."""

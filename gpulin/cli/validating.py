@@ -23,6 +23,8 @@ def check_choice(arguments: Namespace) -> None:
     sweep = _chooses_C(arguments)
     if arguments.validation and (not sweep or arguments.cv):
         raise ValueError("--validation needs --sweep, and takes the place of --cv")
+    if arguments.validation and arguments.groups:
+        raise ValueError("--groups shapes the folds, and --validation takes their place")
     if arguments.cv is not None and arguments.cv < 2:
         raise ValueError("--cv needs at least 2 folds")
     for option in ("scoring", "groups"):

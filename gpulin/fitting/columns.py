@@ -9,7 +9,7 @@ from gpulin.objective.objective import Objective
 from gpulin.preconditioners.ladder import Ladder
 from gpulin.shards import Shard
 from gpulin.solvers.iterate import Iterate
-from gpulin.solvers.line_search import point_at
+from gpulin.solvers.line_search import Point, point_at
 from gpulin.solvers.newton import Newton
 
 CANCELLED = 1e-14
@@ -47,12 +47,14 @@ def _random_products(shard: Shard) -> tuple[Array, ...]:
     return products, squares, sums, put(slopes).sum()
 
 
-def runaway_columns(iterate: Iterate) -> np.ndarray:
-    """Those whose weights Newton's method still moves as far as ever, though F has settled."""
+def runaway_columns(iterate: Iterate) -> tuple[np.ndarray, Point]:
+    """Those whose weights Newton's method still moves as far as ever, though F has settled; and
+    where its steps ended, which is the optimum to many digits if there are none."""
     objective = iterate.objective
     objective = objective if objective.dtype == np.float64 else objective.widened()
     newton, point = Newton(objective, Ladder(iterate.ladder)), point_at(objective, iterate.theta)
     for _ in range(PROBE_STEPS):
         before, point = point, newton.step(objective, point, gradient_goal=0.0).point
     step = objective.layout.split(point.theta - before.theta)[0] * objective.profile.spread
-    return np.flatnonzero(objective.shards.backend.get(np.abs(step).max(axis=0)) > RUNAWAY_STEP)
+    sizes = objective.shards.backend.get(np.abs(step).max(axis=0))
+    return np.flatnonzero(sizes > RUNAWAY_STEP), point

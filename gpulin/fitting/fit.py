@@ -101,9 +101,11 @@ def solve(
             for iterate in (_by_default if by_default else _by_gradients)(problem, start):
                 progress.record(iterate)
             last = progress.latest
-            if by_default and last.stop is Stop.NEARBY_TOLERANCE:
-                runaway = runaway if last.objective.loss.reaches_zero else runaway_columns(last)
-                last = replace(last, stop=Stop.NO_OPTIMUM) if len(runaway) else last
+            nearby = by_default and last.stop is Stop.NEARBY_TOLERANCE
+            if nearby and not last.objective.loss.reaches_zero:
+                runaway, optimum = runaway_columns(last)
+                refined = replace(last, theta=optimum.theta, value=optimum.value)
+                last = replace(last, stop=Stop.NO_OPTIMUM) if len(runaway) else refined
         except KeyboardInterrupt:
             if not progress.history:
                 raise

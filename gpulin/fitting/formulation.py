@@ -39,7 +39,14 @@ class Formulation:
             if not loss.coupled:
                 able = names_of(lambda each: each.coupled)
                 raise ValueError(f"Candidates need {able}, not {options.loss!r}")
-            return cls(loss, 1, False)
+            soft = loss.for_soft_labels()
+            if examples.irregular and soft is None:
+                able = names_of(lambda each: each.for_soft_labels())
+                raise ValueError(
+                    f"for {options.loss!r}, chosen must flag one row a group, but "
+                    f"{examples.irregular}; counts, and groups with no choice, need {able}"
+                )
+            return cls(soft if soft and examples.soft else loss, 1, False)
         if examples.soft:
             if (soft := loss.for_soft_labels()) is None:
                 able = names_of(lambda each: each.for_soft_labels())

@@ -96,22 +96,17 @@ class Candidates:
         cost = None if self.cost is None else self.cost[rows]
         return Candidates(self.features[rows], self.groups[rows], cost), rows
 
-    def chosen_places(self, flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The column of `rows` that is flagged in each group."""
-        flagged = flags[rows]
-        if (wrong := (counts := flagged.sum(axis=1)) != 1).any():
-            group = int(np.argmax(wrong))
-            name = self.groups[rows[group, :1]].tolist()[0]
-            raise ValueError(
-                f"chosen must flag one row a group, but group {name!r} has {counts[group]}"
-            )
-        return flagged.argmax(axis=1).astype(np.int32)
+    def name_of(self, row: int) -> Any:
+        """Of its group."""
+        return self.groups[row : row + 1].tolist()[0]
 
     def check_chosen(self, chosen: Any) -> np.ndarray:
-        flags = self._one_a_row(on_host(chosen), "chosen")
-        if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
-            raise ValueError("chosen must hold a flag for each row: True and False, or 1 and 0")
-        return flags.astype(bool, copy=False)
+        """A flag, count or share for each row."""
+        counts = self._one_a_row(on_host(chosen), "chosen")
+        if counts.dtype != bool and ((counts := numbers(counts, "chosen")) < 0).any():
+            row = int(np.argmax(counts < 0))
+            raise ValueError(f"chosen must hold flags or counts, but is negative in row {row}")
+        return counts
 
     def _one_a_row(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.shape != (len(self),):

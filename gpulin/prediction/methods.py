@@ -70,9 +70,16 @@ class Predictions:
             return predictor.probabilities(self._check_columns(X), log=True)
 
     def predict_top_k(self, X: Any, k: int, *, label_features: Any = None) -> Any:
-        """The k best labels of each row, best first, (n, k)."""
+        """The k best labels of each row, best first, (n, k).
+
+        For Candidates, the row numbers of each group's k best, with -1 where it has no more.
+        """
         with self._predicting(X, label_features) as predictor:
-            X, count = self._check_rows(X, "predict_top_k"), len(predictor.model.classes)
+            X, count = self._check_columns(X), len(predictor.model.classes)
+            if isinstance(X, Candidates):
+                if not isinstance(k, Integral) or k < 1:
+                    raise ValueError(f"k must be a positive integer; got {k!r}")
+                return predictor.top_candidates(X, k)
             if not isinstance(k, Integral) or not 1 <= k <= count:
                 raise ValueError(f"k must be from 1 to the {count} classes; got {k!r}")
             return predictor.top_labels(X, k)
@@ -80,10 +87,12 @@ class Predictions:
     def margins(self, X: Any, y: Any) -> Any:
         """Each row's true score minus its best other score."""
         with self._predicting(X) as predictor:
-            return predictor.margins(self._check_rows(X, "margins"), y)
+            if isinstance(X, Candidates):
+                raise ValueError("margins needs classes; for Candidates use decision_function")
+            return predictor.margins(self._check_columns(X), y)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy; for Candidates, the share of groups whose choice is predicted."""
+        """Accuracy; for Candidates, the share of choices that are predicted."""
         with self._predicting(X) as predictor:
             return predictor.accuracy(self._check_columns(X), y, sample_weight)
 
@@ -137,8 +146,3 @@ class Predictions:
                 f"{self.coef_.shape[-1]} features as input"
             )
         return checked
-
-    def _check_rows(self, X: Any, method: str) -> Any:
-        if isinstance(X, Candidates):
-            raise ValueError(f"{method} needs classes; for Candidates use decision_function")
-        return self._check_columns(X)

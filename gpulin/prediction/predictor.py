@@ -55,6 +55,17 @@ class Predictor:
 
         return self._each_block(partial(Runner.labels, answer=best), X)
 
+    def top_candidates(self, candidates: Candidates, k: int) -> Any:
+        X, scores = candidates.features, self.scores(candidates, lead_of_two=True)
+        with select.running(X, NUMPY) as backend:
+            scores = backend.put(scores)
+            best = backend.xp.full((candidates.group_count, k), -1, np.int64)
+            for groups, rows in candidates.by_size():
+                at, count = backend.put(rows), min(k, rows.shape[1])
+                places = top_classes(scores[at], count)
+                best[backend.put(groups), :count] = np.take_along_axis(at, places, axis=1)
+            return backend.like(best, X)
+
     def margins(self, X: Any, y: Any) -> Any:
         if self.model.multi_label:
             raise ValueError("margins needs one label a row; for several use decision_function")

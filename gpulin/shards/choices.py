@@ -16,31 +16,54 @@ from gpulin.shards.placing import Placed, Placement, place
 
 @dataclass(frozen=True)
 class Choices:
-    """Candidates, and the one chosen in each group."""
+    """Candidates, and what was chosen in each group.
+
+    A group's counts become a soft label, weighted by their total.
+    """
 
     X: Any
     feature_names: np.ndarray | None
     buckets: list[tuple[np.ndarray, Targets]]  # for each group size: rows, and host targets
     numbers: list[np.ndarray]  # of each bucket's groups
+    irregular: str = ""  # a group that has not exactly one flag, for a message
 
     @classmethod
     def checked(cls, candidates: Candidates, chosen: Any, sample_weight: Any) -> "Choices":
-        flags = candidates.check_chosen(chosen)
-        by_group = np.shape(sample_weight) == (candidates.group_count,)
-        weights = check_weights(sample_weight, candidates.group_count if by_group else len(flags))
-        buckets, by_size = [], candidates.by_size()
-        for groups, rows in by_size:
-            y = candidates.chosen_places(flags, rows)
-            weighing = groups if by_group else rows[np.arange(len(y)), y]
-            cost = None if candidates.cost is None else candidates.cost[rows]
-            own_weights = None if weights is None else weights[weighing]
-            buckets.append((rows, Targets(y, own_weights, cost=cost, cost_by_row=True)))
-        if buckets[-1][0].shape[1] == 1:
+        counts, by_size = candidates.check_chosen(chosen), candidates.by_size()
+        if by_size[-1][1].shape[1] == 1:
             raise ValueError("groups gives every row its own group, so there is no choice to learn")
-        return cls(candidates.features, candidates.feature_names, buckets, [g for g, _ in by_size])
+        if not counts.any():
+            raise ValueError("chosen is 0 in every row, so there is no choice to learn")
+        by_group = np.shape(sample_weight) == (candidates.group_count,)
+        weights = check_weights(sample_weight, candidates.group_count if by_group else len(counts))
+        tables = [counts[rows] for _, rows in by_size]
+        marked = [np.count_nonzero(table, axis=1) for table in tables]
+        soft, buckets, irregular = any((marks > 1).any() for marks in marked), [], ""
+        for (groups, rows), table, marks in zip(by_size, tables, marked, strict=True):
+            if (odd := (marks != 1) | (table.sum(axis=1) != 1)).any():
+                group = int(odd.argmax())
+                held = marks[group] if marks[group] != 1 else f"{table[group].sum():g}"
+                irregular = f"group {candidates.name_of(rows[group, 0])!r} has {held}"
+            if weights is not None:
+                table = table * (weights[groups, None] if by_group else weights[rows])
+            totals, shares = table.sum(axis=1, dtype=np.float64), None
+            if soft:
+                shares = table / np.where(totals > 0, totals, 1)[:, None]
+            cost = None if candidates.cost is None else candidates.cost[rows]
+            own_weights = totals if weights is not None or odd.any() else None
+            y = table.argmax(axis=1).astype(np.int32)
+            buckets.append((rows, Targets(y, own_weights, shares, cost=cost, cost_by_row=True)))
+        numbers = [groups for groups, _ in by_size]
+        return cls(candidates.features, candidates.feature_names, buckets, numbers, irregular)
 
     def strata(self) -> np.ndarray:
         return np.zeros(sum(map(len, self.numbers)), np.int8)
+
+    def with_a_choice(self) -> np.ndarray:
+        """The numbers of the groups that have any weight."""
+        weights = (targets.weights for _, targets in self.buckets)
+        pairs = zip(self.numbers, weights, strict=True)
+        return np.sort(np.concatenate([g if w is None else g[w > 0] for g, w in pairs]))
 
     def one_a_group(self, values: np.ndarray) -> np.ndarray:
         """From one a row, each group's first."""
@@ -64,13 +87,14 @@ class Choices:
         return self
 
     def accuracy(self, flags: np.ndarray) -> float:
-        """The weighted share of groups whose chosen row is flagged."""
-        right = total = 0.0
+        """The weighted share of the choices that fell on a flagged row."""
+        right = 0.0
         for rows, targets in self.buckets:
-            weights = np.ones(len(rows)) if targets.weights is None else targets.weights
-            right += weights @ flags[rows[np.arange(len(rows)), targets.y]]
-            total += weights.sum()
-        return float(right / total)
+            hits = flags[rows[np.arange(len(rows)), targets.y]]
+            if targets.soft_labels is not None:
+                hits = (targets.soft_labels * flags[rows]).sum(axis=1)
+            right += hits.sum() if targets.weights is None else targets.weights @ hits
+        return float(right / self.class_totals[1])
 
     def with_features(self, X: Any) -> "Choices":
         return replace(self, X=X)
@@ -93,7 +117,7 @@ class Choices:
 
     @property
     def soft(self) -> bool:
-        return False
+        return self.buckets[0][1].soft_labels is not None
 
     def place(self, backend: Backend, placement: Placement) -> Placed:
         parts = []

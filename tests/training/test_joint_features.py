@@ -72,6 +72,52 @@ def test_a_choice_made_three_times_in_four(trainer):
     assert_allclose(weighted.coef_, [-np.log(2)], rtol=1e-6)
 
 
+def clicks(groups=60, rate=0.4, seed=0):
+    """Ragged groups in any order, with counts; and the same as a group for each click."""
+    random = np.random.default_rng(seed)
+    names = random.permutation(np.repeat(np.arange(groups), random.integers(1, 6, groups)))
+    features = random.normal(size=(len(names), 3))
+    counts = random.poisson(rate * np.exp(features[:, 0] / 2))
+    clicked = np.repeat(np.arange(len(names)), counts)
+    copies, rows = np.nonzero(names[clicked, None] == names)
+    return (features, names, counts), (Candidates(features[rows], copies), rows == clicked[copies])
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("options", [{}, {"C": np.inf}, {"l1_ratio": 1.0}], ids=str)
+def test_counts_and_shares_are_a_group_for_each_click(device, trainer, form, options):
+    (features, names, counts), each_click = clicks()
+    offers = Candidates(device.put(form(features)), names)
+    expected = Trainer(tol=1e-12, **options).fit(*each_click)
+    model = trainer(tol=1e-12, **options).fit(offers, counts)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+    assert model.score(offers, counts) == pytest.approx(expected.score(*each_click))
+    totals = np.bincount(names, counts)
+    shares = trainer(tol=1e-12, **options).fit(offers, counts / totals.clip(1)[names], totals)
+    assert_allclose(shares.coef_, expected.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_groups_with_no_click_add_nothing_even_to_a_choice_of_C(scoring):
+    (features, names, counts), _ = clicks()
+    clicked = np.bincount(names, counts)[names] > 0
+    late = Candidates(features, names + 100 * ~clicked)
+    model = Trainer(C="auto", scoring=scoring).fit(late, counts)
+    without = Trainer(C="auto", scoring=scoring)
+    without.fit(Candidates(features[clicked], names[clicked]), counts[clicked])
+    assert_allclose(model.path_.scores, without.path_.scores, rtol=1e-3)
+    assert_allclose(model.coef_, without.coef_, rtol=1e-3)
+
+
+@pytest.mark.parametrize("k", [1, 3, 20])
+def test_top_candidates_are_row_numbers_best_first(device, k):
+    (features, names, counts), _ = clicks()
+    model = Trainer().fit(Candidates(features, names), counts)
+    found = device.get(model.predict_top_k(Candidates(device.put(features), names), k))
+    order = np.argsort(-features @ model.coef_)
+    assert found.tolist() == [[*order[names[order] == g], *[-1] * k][:k] for g in range(60)]
+
+
 def test_candidates_from_a_function_keep_their_columns():
     def psi(word, tag):
         return {(word[-1], tag): 1.0}
@@ -92,7 +138,13 @@ def test_candidates_from_a_function_keep_their_columns():
 def test_bad_choices_are_named():
     candidates = Candidates(np.eye(4), ["a", "a", "b", "b"])
     with pytest.raises(ValueError, match="group 'b' has 2"):
-        Trainer().fit(candidates, [1, 0, 1, 1])
+        Trainer("hinge").fit(candidates, [1, 0, 1, 1])
+    with pytest.raises(ValueError, match="group 'a' has 0"):
+        Trainer("perceptron").fit(candidates, [0, 0, 1, 0])
+    with pytest.raises(ValueError, match="negative in row 1"):
+        Trainer().fit(candidates, [1, -1, 1, -1])
+    with pytest.raises(ValueError, match="0 in every row"):
+        Trainer().fit(candidates, [0, 0, 0, 0])
     with pytest.raises(ValueError, match="need softmax, hinge or perceptron"):
         Trainer("ova_hinge").fit(candidates, [1, 0, 1, 0])
     with pytest.raises(ValueError, match=r"groups must have shape \(4,\)"):

@@ -41,13 +41,16 @@ def splits_of(examples: Any, cv: Any, groups: Any) -> list[tuple[np.ndarray, np.
                 f"groups must have shape {strata.shape}, one a row; got {groups.shape}"
             )
     stratified = not isinstance(examples, Choices | MultiLabelRows)
+    numbers = np.arange(len(strata))
+    if isinstance(cv, Integral | None) and isinstance(examples, Choices):
+        numbers = examples.with_a_choice()  # or a fold might have none
+        strata, groups = strata[numbers], None if groups is None else groups[numbers]
     if isinstance(cv, Integral | None) and groups is not None:
         folds = 5 if cv is None else int(cv)
         if (count := len(np.unique(groups))) < folds:
             raise ValueError(f"cv={folds} needs as many groups, but groups has {count}")
         cv = (StratifiedGroupKFold if stratified else GroupKFold)(folds)
     splitter = check_cv(cv, strata, classifier=stratified)
-    numbers = np.arange(len(strata))
     splits = [
         (np.sort(numbers[training]), np.sort(numbers[held_out]))
         for training, held_out in splitter.split(np.empty((len(strata), 0)), strata, groups)
