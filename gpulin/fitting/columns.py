@@ -15,8 +15,14 @@ from gpulin.solvers.newton import Newton
 CANCELLED = 1e-14
 """Of the root of the sum of its terms' squares: what is left of a float64 sum that should be 0."""
 
+COLLINEAR = 1e-13
+"""An eigenvalue of a Gram matrix of unit diagonal that is only rounding, of it or of float32 X."""
+
+GRAM_WORK = 1 << 36  # multiply-adds: a few seconds of a CPU
+PIECE_ENTRIES = 1 << 21
+
 PROBE_STEPS = 4
-RUNAWAY_STEP = 0.2
+LONGEST_REFINEMENT, RUNAWAY_STEP = 10, 0.2
 """In units of score. Down a logistic tail each Newton step is about 1, elsewhere about 0."""
 
 
@@ -25,12 +31,15 @@ def without_inert_columns(objective: Objective) -> tuple[Objective, np.ndarray]:
 
     Such a column is constant within every group of candidates, or everywhere if there is an
     intercept, or else 0. So it cancels from a product with any slopes that sum to 0 likewise.
+    A combination of earlier columns, such as the last of a set of dummies, is held too: rounding
+    would otherwise carry the weights far along the direction that changes nothing.
     """
     layout, get = objective.layout, objective.shards.backend.get
     products, squares, sums, total = map(get, objective.shards.sum(_random_products))
     if layout.intercept:
         products = products - total * sums / objective.profile.rows
     inert = np.abs(products) <= CANCELLED * np.sqrt(squares) * np.log2(objective.profile.rows + 1)
+    inert[_redundant(objective, np.flatnonzero(~inert))] = True
     if inert.any():
         every = np.broadcast_to(inert, (layout.outputs, layout.features))
         flat = objective.shards.backend.put(layout.join(every, 0)[: layout.weights] > 0)
@@ -47,14 +56,59 @@ def _random_products(shard: Shard) -> tuple[Array, ...]:
     return products, squares, sums, put(slopes).sum()
 
 
-def runaway_columns(iterate: Iterate) -> tuple[np.ndarray, Point]:
+def _redundant(objective: Objective, columns: np.ndarray) -> np.ndarray:
+    """Of these, the last that the others can stand in for. With few rows they all could."""
+    profile, d, first = (
+        objective.profile,
+        objective.layout.features,
+        int(objective.layout.intercept),
+    )
+    if (
+        len(columns) < 2
+        or profile.examples < 2 * d
+        or max(profile.rows, 10 * d) * d * d > GRAM_WORK
+    ):
+        return columns[:0]
+    get, centre = objective.shards.backend.get, objective.layout.centre
+    (gram,) = objective.shards.sum(_gram, centre, profile.spread, first)
+    places = np.r_[:first, columns + first]
+    gram = get(gram)[np.ix_(places, places)]
+    if not (np.isfinite(gram).all() and (scales := np.sqrt(gram.diagonal())).all()):
+        return columns[:0]
+    values, vectors = np.linalg.eigh(gram / scales / scales[:, None])
+    idle, found = vectors[first:, values < COLLINEAR], []
+    for j in reversed(range(len(columns))):
+        if (size := np.linalg.norm(idle[j])) > 1e-4:
+            idle -= np.outer(idle @ idle[j], idle[j]) / size**2  # what is left leaves j alone
+            found.append(j)
+    return columns[found]
+
+
+def _gram(shard: Shard, centre: Array, spread: Array, intercept: int) -> tuple[Array]:
+    """Of rows scaled to one length, so that no outlier makes two columns look alike."""
+    xp, span, d = shard.backend.xp, shard.head.span, shard.matrix.shape[1]
+    gram = xp.zeros((d + intercept, d + intercept))
+    for piece in shard.pieces(PIECE_ENTRIES // (d * span)):
+        X = piece.matrix.dense(np.float64).reshape(-1, span, d)
+        X = X - (X[:, :1] if span > 1 else 0 if centre is None else centre)
+        X = xp.concatenate([xp.ones((len(X) * span, intercept)), X.reshape(-1, d) / spread], axis=1)
+        X /= np.maximum(np.abs(X).max(axis=1, keepdims=True), 1)
+        gram += X.T @ X
+    return (gram,)
+
+
+def runaway_columns(iterate: Iterate) -> tuple[np.ndarray, Point | None]:
     """Those whose weights Newton's method still moves as far as ever, though F has settled; and
-    where its steps ended, which is the optimum to many digits if there are none."""
+    where its steps ended, if that is close by: the optimum, to many digits."""
     objective = iterate.objective
     objective = objective if objective.dtype == np.float64 else objective.widened()
     newton, point = Newton(objective, Ladder(iterate.ladder)), point_at(objective, iterate.theta)
     for _ in range(PROBE_STEPS):
         before, point = point, newton.step(objective, point, gradient_goal=0.0).point
-    step = objective.layout.split(point.theta - before.theta)[0] * objective.profile.spread
-    sizes = objective.shards.backend.get(np.abs(step).max(axis=0))
-    return np.flatnonzero(sizes > RUNAWAY_STEP), point
+
+    def moved(since: Array) -> np.ndarray:
+        step = objective.layout.split(point.theta - since)[0] * objective.profile.spread
+        return objective.shards.backend.get(np.abs(step).max(axis=0))
+
+    close = moved(iterate.theta).max() < LONGEST_REFINEMENT
+    return np.flatnonzero(moved(before.theta) > RUNAWAY_STEP), point if close else None

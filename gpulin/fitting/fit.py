@@ -104,8 +104,10 @@ def solve(
             nearby = by_default and last.stop is Stop.NEARBY_TOLERANCE
             if nearby and not last.objective.loss.reaches_zero:
                 runaway, optimum = runaway_columns(last)
-                refined = replace(last, theta=optimum.theta, value=optimum.value)
-                last = replace(last, stop=Stop.NO_OPTIMUM) if len(runaway) else refined
+                if len(runaway):
+                    last = replace(last, stop=Stop.NO_OPTIMUM)
+                elif optimum:
+                    last = replace(last, theta=optimum.theta, value=optimum.value)
         except KeyboardInterrupt:
             if not progress.history:
                 raise
@@ -171,7 +173,10 @@ def require_two_classes(examples: Examples) -> None:
 
 def warn_if_unconverged(options: Options, outcome: Fit, where: str = "") -> None:
     if outcome.inert:
-        message = f"with C=inf, {outcome.inert} can have no effect on the fit, and got weight 0"
+        message = (
+            f"with C=inf, {outcome.inert} can have no effect on the fit, being constant or a "
+            "combination of other columns, and got weight 0"
+        )
         warnings.warn(message, stacklevel=3)
     fixed_count = options.tol == 0 and outcome.stop is Stop.MAX_ITER
     settled_perceptron = not options.row_loss.penalised and outcome.stop is Stop.NO_PROGRESS

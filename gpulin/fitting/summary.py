@@ -132,10 +132,12 @@ def _estimate(
     first = at = model.likelihood(theta)
     if not math.isfinite(at.value):
         raise ValueError("X contains NaN or infinity")
+    held = np.zeros(coef.size, bool)
     for step in range(NEWTON_STEPS + 1):
-        scales = np.sqrt(at.information.diagonal())
-        scales = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
-        values, vectors = scipy.linalg.eigh(at.information * scales * scales[:, None])
+        scales, values, vectors = _scaled_spectrum(at.information, held)
+        if not step and (idle := np.abs(vectors[:, values <= COLLINEAR]) > 1e-6).any():
+            held = idle.any(axis=1) & (coef.ravel() == 0)  # as the fit holds redundant columns
+            scales, values, vectors = _scaled_spectrum(at.information, held)
         kept = values > COLLINEAR
         root = vectors[:, kept] / np.sqrt(values[kept]) * scales[:, None]  # of the covariance
         whitened = root.T @ at.gradient
@@ -159,3 +161,10 @@ def _estimate(
         unknown[:, -1] |= moves.any(axis=1)
     errors = np.where(unknown, np.nan, np.linalg.norm(root, axis=-1))
     return _Estimate(coef, errors, first.value, int(kept.sum()), shortfall)
+
+
+def _scaled_spectrum(information: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The scales that give a unit diagonal, or 0, and the eigenvalues and vectors after them."""
+    sizes = np.sqrt(information.diagonal()) * ~held
+    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    return scales, *scipy.linalg.eigh(information * scales * scales[:, None])

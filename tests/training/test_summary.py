@@ -38,13 +38,8 @@ def test_travel_mode_gives_the_published_table():
     assert_allclose(summary.standard_errors, TRAVEL_ERRORS, rtol=1e-4)
     assert_allclose(summary.coef[[0, 3]], [5.207443, -0.0155015], rtol=1e-5)
     assert (summary.log_likelihood, summary.aic) == pytest.approx((-199.12837, 410.25674))
-    assert str(summary).splitlines()[4].split() == [
-        "gc",
-        "-0.0155015",
-        "0.00440799",
-        "-3.52",
-        "0.000437",
-    ]
+    line = " ".join(str(summary).splitlines()[4].split())
+    assert line == "gc -0.0155015 0.00440799 -3.52 0.000437"
 
 
 @pytest.mark.parametrize("K", [2, 4])
@@ -103,11 +98,33 @@ def test_weights_that_the_data_do_not_determine_have_no_error():
     assert_allclose(summary.standard_errors, [*TRAVEL_ERRORS, np.nan], rtol=1e-4)
     X, y = survey(3)
     frame = pd.DataFrame({"age": X[:, 0], "north": X[:, 2] > 0, "south": X[:, 2] <= 0, "ten": 10.1})
-    with pytest.warns(UserWarning, match="for 'north', 'south', 'ten', 'intercept':"):
+    with pytest.warns(UserWarning, match="for 'south', 'ten':"):
         trapped = summary_of(frame, y)
     plain = summary_of(frame[["age", "north"]], y)
-    assert_allclose(trapped.standard_errors[:, 0], plain.standard_errors[:, 0], rtol=1e-5)
-    assert trapped.aic == pytest.approx(plain.aic, rel=1e-4)
+    assert_allclose(trapped.standard_errors[:, [0, 1, 4]], plain.standard_errors, rtol=1e-5)
+    assert trapped.aic == pytest.approx(plain.aic)
+    model = Trainer(C=np.inf).fit(frame, y)
+    model.coef_[:, 1:3] += [[0], [1], [2]]
+    model.intercept_ -= [0, 1, 2]
+    with pytest.warns(UserWarning, match="for 'north', 'south', 'ten', 'intercept':"):
+        shared = model.summary(frame, y)
+    assert_allclose(shared.standard_errors[:, 0], plain.standard_errors[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, scipy.sparse.csr_matrix])
+def test_the_last_of_a_full_set_of_dummies_is_held_at_zero(device, form):
+    X, y = survey(3)
+    X = np.c_[X, np.eye(4)[np.arange(600) % 4], 2 * X[:, 0] - X[:, 2]]
+    with pytest.warns(UserWarning, match="columns 6, 7 can have no effect"):
+        model = Trainer(C=np.inf).fit(device.put(form(X)), y)
+    assert model.report_.converged and not model.coef_[:, 6:].any()
+    assert_allclose(model.coef_[:, :6], Trainer(C=np.inf).fit(X[:, :6], y).coef_, atol=1e-2)
+
+
+def test_an_outlier_does_not_make_columns_alike():
+    X, y = survey(2)
+    X[0], y[0] = 1e12, Trainer(C=np.inf).fit(X, y).predict([[1e12] * 3])[0]
+    assert Trainer(C=np.inf).fit(X, y).coef_.all()
 
 
 def test_a_loaded_model_has_the_same_summary(tmp_path):
