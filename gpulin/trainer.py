@@ -21,6 +21,7 @@ from gpulin.fitting.summary import Summary, summarise
 from gpulin.fitting.sweep.scorers import Scoring, scorer_named
 from gpulin.fitting.sweep.search import Path, Search, fit_path
 from gpulin.inputs.by_class import cost_in_order, rows_in_order, weights_by_label
+from gpulin.inputs.encoding import Encoding, FileForm
 from gpulin.inputs.features import column_names, naming_columns
 from gpulin.inputs.labels import classes_and_indices, without_missing
 from gpulin.losses import LOSSES, loss_named, names_of
@@ -28,6 +29,8 @@ from gpulin.prediction.methods import Predictions
 from gpulin.shards.multi_label import MultiLabelRows
 from gpulin.solvers.iterate import Stop
 from gpulin.solvers.online.position import Position
+
+OF_THE_COLUMNS = ("feature_names_in_", "first_index_", "_encoding", "_file_form", "_feature_scales")
 
 
 def _has_one_C(trainer: "Trainer") -> bool:
@@ -190,7 +193,8 @@ class Trainer(Predictions, ClassifierMixin, BaseEstimator):
             classes = classes_and_indices(np.ravel(without_missing(classes, "classes")))[0]
         if hasattr(self, "coef_"):
             earlier = self._model()
-            self._check_columns(X)
+            checked = self._check_columns(X)
+            X = checked if hasattr(self, "_encoding") else X
             if classes is not None and not np.array_equal(classes, self.classes_):
                 raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
             classes = self.classes_
@@ -300,7 +304,7 @@ class Trainer(Predictions, ClassifierMixin, BaseEstimator):
 
     def _adopt(self, outcome: Fit, names: np.ndarray | None, *, keep_names: bool = False) -> Self:
         """Replace the fitted attributes all at once, so that a failed fit leaves the old ones."""
-        for name in ("C_", "path_", *(() if keep_names else ("feature_names_in_", "first_index_"))):
+        for name in ("C_", "path_", *(() if keep_names else OF_THE_COLUMNS)):
             self.__dict__.pop(name, None)
         if names is not None and not keep_names:
             self.feature_names_in_ = names.copy()
@@ -322,6 +326,7 @@ def load(path: str | os.PathLike[str]) -> Trainer:
     from gpulin.saving.model_file import read_model
 
     holders = {"report": Report, "history": Iteration, "path": Path, "sgd": Position}
+    holders |= {"encoding": Encoding, "file": FileForm}
     options, fitted = read_model(path, holders)
     trainer = Trainer(**options)
     trainer.__dict__.update(fitted)

@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         _tell(f"error: out of memory. {error}")
     except (ValueError, ImportError, RuntimeError) as error:
-        _tell(f"error: {error}")
+        for fault in getattr(error, "faults", [error]):
+            _tell(f"error: {fault}")
     return 1
 
 

@@ -11,7 +11,7 @@ LOSS = (
     "softmax (the default), hinge, perceptron, ova_logistic, ova_hinge, ova_squared_hinge or "
     "ova_perceptron"
 )
-DATA = "a CSV, TSV, Parquet, .npz or svmlight file"
+DATA = "a CSV, TSV, Parquet, JSON Lines, .npz or svmlight file"
 
 
 def _loss(name: str) -> str:
@@ -29,6 +29,12 @@ def _C(text: str) -> float | str:
         return text if text == "auto" else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"give a number, inf or auto, not {text!r}") from None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"give a whole number from 1, not {text!r}")
+    return int(text)
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,8 +55,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
     _train(command("train", "fit a model to a file"))
-    _predict(command("predict", "write a label for each row of a file to standard output"))
-    command("info", "show the backend, the card and the versions in use")
+    _predict(command("predict", "give a label for each row of a file"))
+    add = command("info", "describe a model, or the backend and the versions in use").add_argument
+    add("model", nargs="?", type=Path, metavar="MODEL", help="from train -o, or Trainer.save")
+    add("--top", type=_count, default=5, metavar="N", help="features for each class (default: 5)")
     _backend(command("check", "compare every kernel with float64 on this card").add_argument)
     arguments = parser.parse_args(argv)
     if arguments.command is None:
@@ -67,7 +75,7 @@ def _train(parser: Parser) -> None:
     )
     add = parser.add_argument
     add("-o", "--output", type=Path, metavar="MODEL", help="save the model here")
-    add("--test", type=Path, metavar="DATA", help="report the accuracy on this file")
+    add("--test", type=Path, metavar="DATA", help="report on this file, class by class")
     add("-v", "--verbose", action="store_const", const=1, help="print every iteration")
 
     add = parser.add_argument_group("the model").add_argument
@@ -109,15 +117,24 @@ def _train(parser: Parser) -> None:
         parser, "the labels (default: a column named label, target or class, or the last)"
     )
     add("--weights", metavar="COLUMN", help="a weight for each row")
+    repeatable = {"action": "append", "default": [], "metavar": "COLUMN"}
+    add("--feature", **repeatable, help="use it though it looks like an id; repeatable")
+    add("--categorical", **repeatable, help="one-hot encode it though it has numbers; repeatable")
+    add("--drop-unlabelled", action="store_true", help="leave out rows whose label is missing")
+    add("--verbatim", action="store_true", help="take each label as typed, even NA, or 1 and 1.0")
 
 
 def _predict(parser: Parser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="from train -o, or Trainer.save")
     add("data", type=Path, metavar="DATA", help=DATA)
-    add("--proba", action="store_true", help="add probabilities, after a tab")
+    add("-o", "--output", type=Path, metavar="OUT.csv", help="write CSV with a header, not lines")
+    add(
+        "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="copy it, as an id"
+    )
+    add("--proba", action="store_true", help="add probabilities")
     add("--top-k", type=int, metavar="K", help="the K best labels, best first")
-    add("--verbatim", action="store_true", help="do not guard labels that look like formulas")
+    add("--verbatim", action="store_true", help="do not guard text that looks like a formula")
     _backend(add)
     _reading(parser, "true labels: report the accuracy on standard error")
 
@@ -130,10 +147,12 @@ def _reading(parser: Parser, target: str) -> Any:
     add = parser.add_argument_group("reading files").add_argument
     add("--target", metavar="COLUMN", help=f"{target}; without a header, its number from 1")
     add("--ignore", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
+    add("--candidates", metavar="COLUMN", help="rows that have the same value are one choice")
+    add("--missing", action="append", default=[], metavar="WORD", help="as NA is; repeatable")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has one")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="one character, or 'tab'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or ,")
-    add("--encoding", choices=("utf-8", "utf-16", "latin-1"), default="utf-8", help="of a table")
+    add("--encoding", choices=("utf-8", "utf-16", "latin-1"), help="of a table")
     add("--first-index", type=int, choices=(0, 1), help="of an svmlight file's features")
     return add
 

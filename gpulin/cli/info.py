@@ -1,4 +1,4 @@
-"""`gpulin info`: which backend would run, and why."""
+"""`gpulin info`: without a model, which backend would run, and why."""
 
 import platform
 from argparse import Namespace
@@ -8,10 +8,15 @@ from gpulin import __version__
 from gpulin.backends import cuda, select
 
 REQUIRED = ("numpy", "scipy", "scikit-learn", "safetensors")
-EXTRAS = {"duckdb": "tables", "matplotlib": "plot", "dask": "dask"}
+EXTRAS = {"pandas": "tables", "pyarrow": "tables", "matplotlib": "plot", "dask": "dask"}
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.model:
+        from gpulin.cli.describe import describe
+
+        describe(arguments.model, arguments.top)
+        return 0
     card, requested = cuda.describe(), select.requested("auto")
     reason = card.pop("unavailable", None)
     if requested == "numpy":

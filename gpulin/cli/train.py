@@ -1,6 +1,5 @@
 """`gpulin train`. Everything that can be refused is refused before the fit starts."""
 
-import copy
 import sys
 import warnings
 from argparse import Namespace
@@ -10,56 +9,68 @@ from typing import Any
 
 import numpy as np
 
-from gpulin.cli.held_out import accuracy_text, request_of, truth_of
+from gpulin.cli.held_out import accuracy_text, class_report, examples_in, request_of, require_output
+from gpulin.cli.models import save
 from gpulin.cli.readers.costs import read_costs
-from gpulin.cli.readers.dataset import Dataset, Features, label_text
+from gpulin.cli.readers.dataset import Dataset, Features
 from gpulin.cli.readers.formats import blaming, read_dataset
+from gpulin.cli.readers.svmlight import QUERY
 from gpulin.cli.validating import check_choice, fit_as_asked
+from gpulin.inputs.cells import label_text
 from gpulin.inputs.labels import ManyClassesWarning, classes_and_indices, warn_if_mostly_distinct
 from gpulin.losses import LOSSES, names_of
-from gpulin.saving.storage import require_writable
 from gpulin.trainer import Trainer
 
 
 def run(arguments: Namespace) -> int:
     trainer = _trainer(arguments)
     data = _training_data(arguments)
-    assert data.y is not None
-    classes = _classes(data, arguments.data)
-    if several := data.label_sets is not None:
+    choosing, several = data.candidates is not None, data.label_sets is not None
+    classes = np.array([False, True]) if choosing else _classes(data, arguments.data)
+    if choosing and (arguments.cost or arguments.class_weight):
+        raise ValueError("candidates have no classes for --cost or --class-weight")
+    X, y = data.X, data.y
+    if choosing or several:
+        X, y = examples_in(data, classes, arguments.data, several and not choosing)
+    if several:
         _suit_to_several_labels(trainer, arguments)
-        data = replace(data, y=truth_of(classes, data, arguments.data, several))
+        y = y[:, :-1]  # type: ignore[index]
     texts = [label_text(label) for label in classes.tolist()]
     if arguments.cost:
         trainer.cost = read_costs(arguments.cost, texts)
     trainer.class_weight = _class_weight(arguments.class_weight, texts, classes)
     test = _held_out(arguments.test, arguments, data, classes, data.test)
     validation = _held_out(arguments.validation, arguments, data, classes)
-    if validation is not None and not several:
+    if validation is not None and several:
+        validation = validation[0], validation[1][:, :-1]
+    elif validation is not None and not choosing:
         known = validation[1] >= 0
         validation = validation[0][known], classes[validation[1][known]]
 
     target = "" if data.target is None else f" in column {data.target!r}"
-    (n, d), kind = data.X.shape, "labels" if several else "classes"
-    print(f"data: {n:,} rows, {d:,} features, {len(classes):,} {kind}{target}", flush=True)
+    kinds = f"{len(classes):,} {'labels' if several else 'classes'}"
+    kinds = f"the choices of {X.group_count:,} groups" if choosing else kinds
+    print(f"data: {X.shape[0]:,} rows, {X.shape[1]:,} features, {kinds}{target}")
+    print(*(f"{note}\n" for note in data.notes), sep="", end="", flush=True)
     try:
-        lines = fit_as_asked(trainer, data, arguments, validation)
+        lines = fit_as_asked(trainer, replace(data, X=X, y=y), arguments, validation)
     except KeyboardInterrupt:
         if arguments.output and hasattr(trainer, "coef_"):
-            _save(trainer, data.features, classes, arguments.output)
+            save(trainer, data, classes, arguments.output)
             print(f"saved the best model so far, unconverged: {arguments.output}", file=sys.stderr)
         raise
     # Before any more output, which a closed pipe would cut short.
     if arguments.output:
-        _save(trainer, data.features, classes, arguments.output)
+        save(trainer, data, classes, arguments.output)
     report, seconds = trainer.report_, trainer.report_.seconds
     lines += [
         f"fit: {trainer.loss} on {report.backend}, {report.passes:g} passes, {seconds:.2f} s",
         f"objective: {report.objective:.8g} ({report.stop_reason})",
-        f"training accuracy: {trainer.score(data.X, data.y):.2%}",
+        f"training accuracy: {trainer.score(X, y):.2%}",
     ]
     if test is not None:
-        lines.append(f"test accuracy: {accuracy_text(classes, trainer.predict(test[0]), test[1])}")
+        lines.append(f"test accuracy: {accuracy_text(trainer, *test)}")
+        lines += [] if choosing else class_report(trainer, *test, texts)
     lines.append(f"saved: {arguments.output}" if arguments.output else "not saved: give -o MODEL")
     print(*lines, sep="\n")
     return 0
@@ -67,11 +78,8 @@ def run(arguments: Namespace) -> int:
 
 def _trainer(arguments: Namespace) -> Trainer:
     check_choice(arguments)
-    if output := arguments.output:
-        require_writable(output)
-        inputs = (arguments.data, arguments.test, arguments.validation, arguments.cost)
-        if output.exists() and any(path and output.samefile(path) for path in inputs):
-            raise ValueError(f"-o would overwrite the input {output}")
+    inputs = (arguments.data, arguments.test, arguments.validation, arguments.cost)
+    require_output(arguments.output, *inputs)
     names = Trainer().get_params().keys() - {"cost", "class_weight", "cv"}
     trainer = Trainer(**{k: v for k, v in vars(arguments).items() if k in names and v is not None})
     trainer._options()
@@ -130,20 +138,11 @@ def _held_out(
     classes: np.ndarray,
     other: Dataset | None = None,
 ) -> tuple[Any, Any] | None:
-    """The rows of the file, or else of `other`, and their `truth_of`."""
-    several = data.label_sets is not None
+    """As `examples_in`, of the file, or else of `other`."""
+    several, form = data.label_sets is not None, data.features.form
     if path is not None:
-        request = replace(request_of(arguments), features=data.features, target=data.target)
-        other = read_dataset(path, replace(request, multi_label=several))
-    if other is None:
-        return None
-    return (other.X, truth_of(classes, other, path or "y_test", several))
-
-
-def _save(trainer: Trainer, features: Features, classes: np.ndarray, path: Path) -> None:
-    """With what `predict` needs to find the same features in another file."""
-    saved = copy.copy(trainer)
-    if features.names is not None:
-        saved.feature_names_in_ = np.array(features.names, object)
-    saved.classes_, saved.first_index_ = classes, features.first_index
-    saved.save(path)
+        features = replace(data.features, classes=[*map(label_text, classes.tolist())])
+        offers = None if data.candidates is None else form.candidates if form else QUERY
+        request = replace(request_of(arguments), features=features, target=data.target)
+        other = read_dataset(path, replace(request, multi_label=several, candidates=offers))
+    return None if other is None else examples_in(other, classes, path or "y_test", several)

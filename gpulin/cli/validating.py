@@ -56,6 +56,8 @@ def fit_as_asked(
         trainer.fit_path(X, y, [trainer.C], sample_weight=weights, **folds)
         assert trainer.path_ is not None
         marks = trainer.path_.fold_scores
+    elif data.candidates is not None:
+        raise ValueError("with candidates, --cv needs softmax or hinge")
     else:  # fit_path has no C to offer a perceptron
         params = {} if weights is None else {"sample_weight": weights}
         scorer = scorer_named(name)
@@ -74,7 +76,7 @@ def _splitter(data: Dataset, arguments: Namespace) -> Any:
     plain, stratified = (
         (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
     )
-    kind = stratified if data.label_sets is None else plain
+    kind = stratified if data.label_sets is None and data.candidates is None else plain
     return kind(arguments.cv or 5, shuffle=True, random_state=arguments.random_state or 0)
 
 

@@ -96,6 +96,11 @@ class Predictions:
         with self._predicting(X) as predictor:
             return predictor.accuracy(self._check_columns(X), y, sample_weight)
 
+    def encode(self, X: Any) -> Any:
+        """The features of a data frame, if `gpulin train` fitted this on a table; else X itself."""
+        fitted = vars(self)
+        return fitted["_encoding"].of_frame(X, fitted["_file_form"]) if "_encoding" in fitted else X
+
     @contextmanager
     def _predicting(self, X: Any, label_features: Any = None) -> Iterator[Predictor]:
         model = self._model(label_features)
@@ -128,6 +133,7 @@ class Predictions:
             kind = "Candidates" if self.coef_.ndim == 1 else "an array, not Candidates"
             raise ValueError(f"X must be {kind}, as it was in the fit")
         names = getattr(self, "feature_names_in_", None)
+        checked: Any
         if isinstance(X, Candidates):
             if not (
                 names is None or X.feature_names is None or np.array_equal(names, X.feature_names)
@@ -137,7 +143,7 @@ class Predictions:
                     "feature_names=trainer.feature_names_in_"
                 )
             checked = X
-        else:
+        elif (checked := self.encode(X)) is X:
             check_names(names, X)
             checked = whole_rows(X) if is_dask(X) else check_features(X)
         if checked.shape[1] != self.coef_.shape[-1]:

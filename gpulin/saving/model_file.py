@@ -1,8 +1,9 @@
-"""The saved model, format version 1. docs/saved-models.md describes it.
+"""The saved model, format version 2. docs/saved-models.md describes it.
 
 Every later release must read these keys, so they are spelt out here and never taken from a class.
 """
 
+import hashlib
 from collections import Counter
 from typing import Any
 
@@ -14,7 +15,8 @@ from gpulin.losses import loss_named
 from gpulin.saving.storage import FilePath, read_arrays, write_arrays
 from gpulin.saving.values import decode, encode
 
-FORMAT, VERSION = "model", 1
+FORMAT, VERSION = "model", 2
+"""Version 1 lacks the checksum, and the sections of a table. It is read as it is."""
 
 OPTIONS = (
     *("loss", "C", "backend", "fit_intercept", "tol", "solver", "max_iter", "learning_rate"),
@@ -35,6 +37,7 @@ ATTRIBUTES = {
     "iterations": "n_iter_",
     "best_C": "C_",
     "multi_label": "_multi_label",
+    "feature_scales": "_feature_scales",
 }
 
 # A section of the file: its attribute, and its keys.
@@ -42,6 +45,20 @@ RECORDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "report": (
         "report_",
         ("backend", "converged", "stop_reason", "objective", "passes", "seconds", "iterations"),
+    ),
+    "encoding": ("_encoding", ("columns", "categories", "fills", "flagged")),
+    "file": (
+        "_file_form",
+        (
+            "columns",
+            "target",
+            "candidates",
+            "header",
+            "delimiter",
+            "decimal",
+            "encoding",
+            "missing",
+        ),
     ),
     "path": ("path_", ("Cs", "scores", "fold_scores")),
     "sgd": (
@@ -74,7 +91,7 @@ def write_model(path: FilePath, options: dict[str, Any], fitted: dict[str, Any])
         _check(_decoded(fields, arrays))
     except ValueError as error:
         raise ValueError(f"cannot save this model: {error}") from error
-    write_arrays(path, arrays, fields)
+    write_arrays(path, arrays, fields | {"sha256": checksum(arrays)})
 
 
 def read_model(path: FilePath, holders: dict[str, type]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -94,6 +111,8 @@ def read_model(path: FilePath, holders: dict[str, type]) -> tuple[dict[str, Any]
     try:
         sections = _decoded(fields, arrays)
         _check(sections)
+        if (version > 1 or "sha256" in fields) and fields["sha256"] != checksum(arrays):
+            raise ValueError("its weights do not match their checksum")
         if "loss" not in sections["model"]:
             sections["model"] |= _rule_of(sections["options"], sections["model"]["classes"])
         return sections["options"], _attributes(sections, holders)
@@ -101,6 +120,14 @@ def read_model(path: FilePath, holders: dict[str, type]) -> tuple[dict[str, Any]
         raise ValueError(f"{path} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def checksum(arrays: dict[str, np.ndarray]) -> str:
+    """Of every tensor's bytes as they are stored, in the order of their names."""
+    digest = hashlib.sha256()
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
 
 
 def _sections(options: dict[str, Any], fitted: dict[str, Any]) -> Sections:
@@ -189,6 +216,10 @@ def _check(sections: Sections) -> None:
         raise ValueError(f"feature_names does not have the {d} names that coef needs")
     if model.get("first_index", 0) not in (0, 1):
         raise ValueError("first_index is neither 0 nor 1")
+    if "feature_scales" in model:
+        _require_numbers(model, "feature_scales", (d,))
+    if "encoding" in sections or "file" in sections:
+        _check_table(sections["encoding"], sections["file"], d)
     if sgd := sections.get("sgd"):
         # Costs and soft labels train two classes as two rows, where coef has one.
         _require_numbers(sgd, "weights", (d + 1, rows), *([(d + 1, 2)] if rows == 1 else []))
@@ -201,6 +232,20 @@ def _check(sections: Sections) -> None:
     if path := sections.get("path"):
         _require_numbers(path, "scores", np.shape(path["Cs"]))
         _require_numbers(path, "fold_scores", (len(path["fold_scores"]), len(path["Cs"])))
+
+
+def _check_table(encoding: dict[str, Any], file: dict[str, Any], d: int) -> None:
+    count, categories = len(encoding["columns"]), encoding["categories"]
+    _require_numbers(encoding, "fills", (count,))
+    if encoding["flagged"].dtype != bool or encoding["flagged"].shape != (count,):
+        raise ValueError("flagged does not have a flag for each column")
+    if list(categories) != [place for place in range(count) if place in categories]:
+        raise ValueError("categories are not those of columns, in order")
+    features = count - len(categories) + sum(map(len, categories.values()))
+    if features + encoding["flagged"].sum() != d:
+        raise ValueError(f"its columns do not give the {d} features that coef needs")
+    if not {*encoding["columns"], file["target"]} <= set(file["columns"]):
+        raise ValueError("its columns are not all among those of its file")
 
 
 def _require_numbers(section: dict[str, Any], key: str, *shapes: tuple[int, ...]) -> None:

@@ -24,16 +24,11 @@ def write_arrays(path: FilePath, arrays: dict[str, np.ndarray], fields: dict[str
     # safetensors copies an array's memory as it lies, whatever its strides.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {FIELDS: json.dumps(fields)}
-    with _draft_of(path) as (draft, target):
+    with draft_of(path) as draft:
         try:
             save_file(contiguous, draft, metadata)
         except SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from error
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        # safetensors makes its files private, whatever the umask.
-        shutil.copymode(target if target.exists() else draft.with_name(MARKER), draft)
-        draft.replace(target)
 
 
 def read_arrays(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -55,12 +50,24 @@ def read_arrays(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 def require_writable(path: FilePath) -> None:
     """Raise now the OSError that `write_arrays` would raise later."""
-    with _draft_of(path):
+    with _names_for(path):
         pass
 
 
 @contextmanager
-def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
+def draft_of(path: FilePath) -> Iterator[Path]:
+    """A name to write under. The file takes the path's place once the block has ended well."""
+    with _names_for(path) as (draft, target):
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        # safetensors makes its files private, whatever the umask.
+        shutil.copymode(target if target.exists() else draft.with_name(MARKER), draft)
+        draft.replace(target)
+
+
+@contextmanager
+def _names_for(path: FilePath) -> Iterator[tuple[Path, Path]]:
     """A name to write under, on the target's file system, and the target with links followed."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():

@@ -1,7 +1,5 @@
 import gzip
-import signal
 import sys
-import threading
 
 import duckdb
 import numpy as np
@@ -9,8 +7,7 @@ import pytest
 
 from gpulin.cli.readers.dataset import Features, Request
 from gpulin.cli.readers.formats import read_dataset
-from gpulin.cli.readers.layout import SAMPLE_ROWS
-from gpulin.cli.readers.query import connect
+from gpulin.cli.readers.text import SAMPLE_ROWS
 
 HEADER = "länge,width,kind\n"
 ROWS = "1.5,20,007\n-2.25,31,é\n3,1200,007\n4.5,7,é\n5e-1,8,007\n"
@@ -206,16 +203,8 @@ def test_a_fault_in_parquet_is_named(columns, message, parquet):
         parquet(columns)
 
 
-def test_ctrl_c_during_a_query_is_an_interrupt():
-    with pytest.raises(KeyboardInterrupt), connect() as connection:
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        connection.execute("SELECT sum(i) FROM range(10_000_000_000) t(i)").fetchall()
-
-
-def test_without_duckdb_the_install_command_is_given(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    for module in ("tables", "query"):
-        monkeypatch.delitem(sys.modules, f"gpulin.cli.readers.{module}", raising=False)
-        monkeypatch.delattr(f"gpulin.cli.readers.{module}", raising=False)
+def test_without_pandas_the_install_command_is_given(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    monkeypatch.delitem(sys.modules, "gpulin.cli.readers.delimited", raising=False)
     with pytest.raises(ImportError, match=r'pip install "\.\[tables\]"'):
         read(CLEAN)

@@ -1,80 +1,137 @@
 """Which of a table's columns are the features, the labels and the row weights."""
 
-import unicodedata
-import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from gpulin.cli.readers.dataset import Features, Request
+from gpulin.inputs.cells import MISSING, folded
+from gpulin.inputs.encoding import places_by_name, some_of
 
 USUAL_TARGETS = ("label", "labels", "target", "class")
-ROW_NUMBERS = ("", "Unnamed: 0", "__index_level_0__")
-"""What pandas and R call the column in which they number the rows."""
+ROW_NAMES = ("", "Unnamed: 0", "__index_level_0__", "row.names", "rownames", "row_names")
+"""What pandas and R call the column in which they name or number the rows."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What is known of a table's columns before it is read."""
+
+    names: list[str]
+    sample: Callable[[int], list[str]]  # a column's first cells
+    named: bool = True  # else the names are numbers from 1
+    text: set[int] = field(default_factory=set)  # those of words
+    index: set[int] = field(default_factory=set)  # those that the file calls its index
 
 
 @dataclass(frozen=True)
 class Roles:
     """Places among the table's columns."""
 
-    columns: list[int]
-    features: Features
+    columns: list[int]  # of the features, or in the training file, of those that may be
+    categorical: set[int]  # of those, the ones that are, whatever they hold
+    forced: set[int]  # and the ones that are never left out
+    row_names: list[int]
     target: int | None
     weights: int | None
     groups: int | None
+    candidates: int | None
+    kept: list[int]
+
+    @property
+    def numbers(self) -> list[int]:
+        """Those that may be read as numbers."""
+        return self.columns + ([] if self.weights is None else [self.weights])
+
+    @property
+    def typed(self) -> set[int]:
+        """Those that are wanted just as they were typed."""
+        return {k for k in (self.target, self.groups, self.candidates, *self.kept) if k is not None}
 
 
-def assign_roles(
-    names: Sequence[str], request: Request, *, named: bool = True, text: Collection[int] = ()
-) -> Roles:
-    """Unless they are `named`, the names are positions. `text` are the columns without numbers."""
-    wanted = request.features
+def assign_roles(heading: Heading, request: Request) -> Roles:
+    wanted, names = request.features, heading.names
     if "" in names[1:]:  # a header that is a name short would put every name on the wrong column
         raise ValueError(f"column {names.index('', 1) + 1} has no name in the header")
-    # The training file must have every column that the user names; a later file need not.
-    ignored = {_place(names, name, "--ignore", wanted is None) for name in request.ignore}
-    weights = _place(names, request.weights, "--weights", wanted is None)
-    groups = _place(names, request.groups, "--groups", wanted is None)
-    free = [j for j in range(len(names)) if j not in {*ignored, weights, groups}]
-    by_name = None
-    if wanted is not None and wanted.names is not None and named:
-        by_name = _places_of_features(names, wanted.names)
-        free = sorted(set(free) - set(by_name))
-    else:
-        for j in [j for j in free if names[j] in ROW_NUMBERS]:
-            warnings.warn(f"leaving out column {j + 1}, which numbers the rows", stacklevel=1)
-            free.remove(j)
+    by_name = heading.named and wanted is not None and wanted.column_names is not None
+    aliases = None if wanted is None or by_name else _as_in_training(heading, request, wanted)
 
-    target = _place(names, request.target, "--target")
+    def place(name: str | None, option: str, needed: bool = True) -> int | None:
+        if name is not None and aliases and name in aliases and name not in names:
+            return aliases.index(name)
+        return _place(names, name, option, needed)
+
+    def places(given: Sequence[str], option: str, needed: bool = True) -> list[int]:
+        return [j for name in given if (j := place(name, option, needed)) is not None]
+
+    # The training file must have every column that the user names; a later file need not.
+    first = wanted is None
+    weights = place(request.weights, "--weights", first)
+    groups = place(request.groups, "--groups", first)
+    offers = place(request.candidates, "--candidates")
+    taken = {*places(request.ignore, "--ignore", first), weights, groups, offers}
+    categorical = {*places(request.categorical if first else (), "--categorical")}
+    forced = categorical | {*places(request.feature if first else (), "--feature")}
+    target = place(request.target, "--target")
+    row_names = [j for j, name in enumerate(names) if name in ROW_NAMES or j in heading.index]
+    row_names = [j for j in row_names if j not in taken | forced | {target}]
+    taken.update(row_names)
+    free = [j for j in range(len(names)) if j not in taken]
+
+    columns = None
+    if wanted is not None and (by_name or aliases):
+        columns = places_by_name(aliases or names, wanted.columns.columns)
+        free = sorted(set(free) - set(columns))
     if target is None and request.labelled:
-        target = _usual_target(names, free)
-    columns = by_name or [j for j in free if j != target]
-    if not request.labelled and wanted is not None and len(columns) == wanted.count + 1:
-        columns = [j for j in columns if j not in text and folded(names[j]) not in USUAL_TARGETS]
-    if not columns:
-        raise ValueError("it has no feature columns; if it has several columns, give --delimiter")
+        target = _usual_target(names, [j for j in free if j not in forced])
+    columns = columns or [j for j in free if j != target]
     if target in columns:
         raise ValueError(f"--target {request.target!r} is one of the model's features")
-    if wanted is not None and len(columns) != wanted.count:
-        raise ValueError(
-            f"it has {len(columns)} feature columns, but training had {wanted.count}; name any "
-            "others with --target or --ignore"
-        )
-    own_names = tuple(names[j] for j in columns)
-    if wanted is None:
+    if wanted is not None:
+        columns = _as_many_as_in_training(heading, columns, wanted, request.labelled)
+        categorical, weights, groups = {columns[k] for k in wanted.columns.categories}, None, None
+    elif not columns:
+        raise ValueError("it has no feature columns; if it has several columns, give --delimiter")
+    else:
         name, count = Counter(names[j] for j in free).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}")
-    features = wanted or Features(len(columns), own_names if named else None)
-    return Roles(columns, features, target, weights, groups if wanted is None else None)
+    kept = places(request.keep, "--keep")
+    return Roles(columns, categorical, forced, row_names, target, weights, groups, offers, kept)
 
 
-def folded(name: str) -> str:
-    """Without the differences that a reader cannot see or would not mind."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+def _as_in_training(heading: Heading, request: Request, wanted: Features) -> list[str] | None:
+    """The training file's names, if this file has its columns, with or without the labels."""
+    form, count = wanted.form, len(heading.names)
+    if form is None or count == len(wanted.columns.columns):
+        return None
+    names = list(form.columns)
+    target = names.index(form.target)
+    if count == len(names) - 1 and not request.labelled:
+        return names[:target] + names[target + 1 :]
+    if count != len(names) or request.target not in (None, form.target, heading.names[target]):
+        return None
+    known = MISSING.union(wanted.classes)
+    return names if request.target or known.intersection(heading.sample(target)) else None
 
 
-def _place(names: Sequence[str], name: str | None, option: str, needed: bool = True) -> int | None:
+def _as_many_as_in_training(
+    heading: Heading, columns: list[int], wanted: Features, labelled: bool
+) -> list[int]:
+    count = len(wanted.columns.columns)
+    if not labelled and len(columns) == count + 1:
+        labels = {j for j in columns if folded(heading.names[j]) in USUAL_TARGETS}
+        labels = labels or (set() if wanted.columns.categories else heading.text)
+        columns = [j for j in columns if j not in labels]
+    if len(columns) != count:
+        raise ValueError(
+            f"it has {len(columns)} feature columns, but training had {count}; name any others "
+            "with --target or --ignore"
+        )
+    return columns
+
+
+def _place(names: Sequence[str], name: str | None, option: str, needed: bool) -> int | None:
     if name is None:
         return None
     places = [j for j, own in enumerate(names) if own == name]
@@ -82,7 +139,8 @@ def _place(names: Sequence[str], name: str | None, option: str, needed: bool = T
     if len(places) > 1:
         raise ValueError(f"{option} {name!r} matches {len(places)} columns")
     if needed and not places:
-        raise ValueError(f"{option} {name!r} is not a column; the columns are {_some(names)}")
+        listed = some_of(map(repr, names))
+        raise ValueError(f"{option} {name!r} is not a column; the columns are {listed}")
     return places[0] if places else None
 
 
@@ -91,28 +149,7 @@ def _usual_target(names: Sequence[str], free: list[int]) -> int:
         raise ValueError("it has no column of labels")
     usual = [j for j in free if folded(names[j]) in USUAL_TARGETS]
     if len(usual) > 1:
-        raise ValueError(f"the labels may be {_some([names[j] for j in usual])}; give --target")
+        raise ValueError(
+            f"the labels may be {some_of(repr(names[j]) for j in usual)}; give --target"
+        )
     return (usual or free)[-1]
-
-
-def _places_of_features(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    exact, loose = Counter(names), Counter(map(folded, names))
-    places = {folded(name): j for j, name in enumerate(names)}
-    places |= {name: j for j, name in enumerate(names)}
-    found, missing = [], []
-    for name in wanted:
-        key, counts = (name, exact) if name in exact else (folded(name), loose)
-        if counts[key] > 1:
-            raise ValueError(f"{counts[key]} columns are named {name!r}")
-        if counts[key] and (name in exact or names[places[key]] not in wanted):
-            found.append(places[key])
-        else:
-            missing.append(name)
-    if missing:
-        raise ValueError(f"it lacks the training file's column {_some(missing)}")
-    return found
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = list(map(repr, names))
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:8], "...", *shown[-3:]])

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from gpulin.cli.readers.formats import blaming
-from gpulin.cli.readers.layout import Row, Text, decimal_mark
+from gpulin.cli.readers.layout import decimal_mark
+from gpulin.cli.readers.text import DELIMITERS, Row, Text, likeliest, sample_of
+from gpulin.inputs.cells import number_in
 
 
 def read_costs(path: Path, classes: Sequence[str]) -> np.ndarray:
     """K×K numbers in the order of `classes`, or in any order under and beside their labels."""
     with blaming(path):
-        content = path.read_text("utf-8-sig")
-        delimiter = next((mark for mark in "\t;," if mark in content), " ")
-        rows, K = list(Text(path, "utf-8", delimiter).rows()), len(classes)
-        if delimiter == " ":
-            rows = [row._replace(cells=[text for text in row.cells if text]) for row in rows]
+        with Text(path, "utf-8").open() as file:
+            lines = file.readlines()
+        text = likeliest((Text(path, "utf-8", mark) for mark in DELIMITERS), lines[:20])
+        rows, K = sample_of(text, lines), len(classes)
         row_order = column_order = list(range(K))
         if len(rows) == K + 1 and all(len(row.cells) == K + 1 for row in rows[1:]):
             header, *rows = rows
@@ -29,8 +30,8 @@ def read_costs(path: Path, classes: Sequence[str]) -> np.ndarray:
                 f"it must have {K} rows of {K} costs, for the classes {', '.join(classes[:20])}, "
                 "with labels above and to the left or with neither"
             )
-        mark = decimal_mark(rows, list(range(K)), delimiter) or "."
-        costs = np.array([[_cost(text, mark, row) for text in row.cells] for row in rows])
+        mark = decimal_mark(rows, list(range(K)), text.delimiter, None) or "."
+        costs = np.array([[_cost(cell, mark, row) for cell in row.cells] for row in rows])
         return costs[np.ix_(row_order, column_order)]
 
 
@@ -42,10 +43,6 @@ def _order(labels: list[str], classes: Sequence[str], place: str) -> list[int]:
 
 
 def _cost(text: str, mark: str, row: Row) -> float:
-    try:
-        cost = float(text.replace(".", "?").replace(",", ".") if mark == "," else text)
-    except ValueError:
-        cost = math.nan
-    if not 0 <= cost < math.inf:
+    if (cost := number_in(text, mark)) is None or not 0 <= cost < math.inf:
         raise ValueError(f"line {row.line}: {text!r} is not a cost of 0 or more")
     return cost

@@ -3,17 +3,23 @@
 import lzma
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
 
-from gpulin.cli.readers.dataset import Dataset, Request, open_data
+import numpy as np
+
+from gpulin.cli.readers.dataset import Dataset, Faults, Request, open_data
 from gpulin.cli.readers.npz import read_npz
-from gpulin.cli.readers.svmlight import read_svmlight
+from gpulin.cli.readers.svmlight import QUERY, QUERY_OPTIONS, read_svmlight
+from gpulin.cli.readers.tables import Table, read_table
 
 SVMLIGHT_ROW = re.compile(rb"([^\s,;|]*|\d+(,\d+)+)(\s+qid:\d+)?(\s+-?\d+:[^\s:,;|]+)+\s*")
+ARFF = re.compile(rb"(\s|%[^\n]*\n)*@relation\s", re.IGNORECASE)
+JSON_OBJECT, JSON_LIST = re.compile(rb'\s*\{\s*"'), re.compile(rb"\s*\[\s*[{\[]")
 
 
 def read_dataset(path: Path, request: Request) -> Dataset:
@@ -22,15 +28,39 @@ def read_dataset(path: Path, request: Request) -> Dataset:
         raise ValueError(f"{path} is a folder or a pipe, not a file")
     with blaming(path):
         kind = _format_of(path)
-        if kind in ("csv", "parquet"):
-            from gpulin.cli.readers import tables
-
-            return (tables.read_csv if kind == "csv" else tables.read_parquet)(path, request)
-        columns = request.target or request.weights or request.groups or request.ignore
-        if request.features is None and columns:
-            options = "--groups" if request.groups else "--target, --weights or --ignore"
-            raise ValueError(f"{kind} files have no columns for {options}")
+        if kind not in ("npz", "svmlight"):
+            return read_table(_table(path, kind, request), request)
+        for option in (
+            "target",
+            "weights",
+            "groups",
+            "candidates",
+            "ignore",
+            "feature",
+            "categorical",
+            "keep",
+        ):
+            given = np.ravel(getattr(request, option) or [])
+            needed = request.features is None or option in ("candidates", "keep")
+            query = kind == "svmlight" and option in QUERY_OPTIONS and set(given) == {QUERY}
+            if len(given) and needed and not query:
+                raise ValueError(f"{kind} files have no columns for --{option}")
         return (read_npz if kind == "npz" else read_svmlight)(path, request)
+
+
+def _table(path: Path, kind: str, request: Request) -> Table:
+    try:
+        if kind == "CSV":
+            from gpulin.cli.readers.delimited import DelimitedTable
+
+            return DelimitedTable(path, request)
+        from gpulin.cli.readers.arrow import ArrowTable
+
+        return ArrowTable(path, kind)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{kind} files need {error.name}: in gpulin\'s folder, run pip install ".[tables]"'
+        ) from error
 
 
 @contextmanager
@@ -44,6 +74,8 @@ def blaming(path: Path) -> Iterator[None]:
         ) from error
     except (EOFError, BadZipFile, zlib.error, lzma.LZMAError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+    except Faults as error:
+        raise Faults([f"{path}: {line}" for line in error.faults]) from error
     except (ValueError, OSError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -60,10 +92,19 @@ def _format_of(path: Path) -> str:
         if start.startswith(b"PK\x03\x04") or ending == ".npz":
             return "npz"
         if start.startswith(b"PAR1\x15") or ending == ".parquet":
-            return "parquet"
-        if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
-            return "csv"
+            return "Parquet"
+        file.seek(0)
+        opening = file.read(1 << 16).removeprefix(BOM_UTF8)
+        endings = {suffix.lower() for suffix in path.suffixes[-2:]}
+        if ".arff" in endings or ARFF.match(opening):
+            raise ValueError("ARFF files are not read; save the table as CSV")
+        if endings & {".jsonl", ".ndjson"} or JSON_OBJECT.match(opening):
+            return "JSON Lines"
+        if ".json" in endings or JSON_LIST.match(opening):
+            raise ValueError("JSON is read only as JSON Lines, with an object on each line")
+        if endings & {".csv", ".tsv"}:
+            return "CSV"
         file.seek(0)
         rows = (row for line in file if (row := line.partition(b"#")[0].strip()))
         named = ending in (".svm", ".libsvm", ".svmlight")
-        return "svmlight" if named or any(map(SVMLIGHT_ROW.fullmatch, islice(rows, 100))) else "csv"
+        return "svmlight" if named or any(map(SVMLIGHT_ROW.fullmatch, islice(rows, 100))) else "CSV"

@@ -1,71 +1,19 @@
-"""Where the table is in a delimited file, and how its numbers are spelt.
+"""Where the table is in a delimited file, and how its numbers are spelt, from its first rows."""
 
-DuckDB's sniffer would skip any rows above a ragged one and take types from a sample, both silently.
-So it is trusted with the delimiter alone, and every row from the first one here must be good.
-"""
-
-import csv
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
-from pathlib import Path
-from typing import NamedTuple
+from itertools import pairwise
 
-from gpulin.cli.readers.columns import folded
-from gpulin.cli.readers.dataset import Request, open_data
+from gpulin.cli.readers.columns import USUAL_TARGETS
+from gpulin.cli.readers.dataset import Request
+from gpulin.cli.readers.text import Row, is_number
+from gpulin.inputs.cells import MISSING, folded, number_in
 
-SAMPLE_ROWS, SAMPLE_CELLS = 1000, 50_000
-NUMBER = re.compile(r"[-+−]?[.,]?\d([\d.,]|\s\d{3})*(e[-+]?\d+)?|true|false", re.IGNORECASE)
-THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-"""1.234 and 1,234 are one number or a thousand times it."""
+MOST_JUDGED = 200
+"""Columns that a row is judged by. A wide table's first ones tell as much as all."""
 
-
-class Row(NamedTuple):
-    line: int  # from 1
-    before: int  # records above it, blank ones included
-    cells: list[str]  # stripped, and without the empty ones at the end
-
-
-@dataclass(frozen=True)
-class Text:
-    path: Path
-    encoding: str
-    delimiter: str
-
-    def rows(self, after_line: int = 0, *, strict: bool = False) -> Iterator[Row]:
-        """The rows that are not blank."""
-        csv.field_size_limit(2**31 - 1)
-        codec = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        with open_data(self.path, "rt", encoding=codec, newline="") as file:
-            lines, line = islice(file, after_line, None), after_line + 1
-            reader = csv.reader(
-                lines,
-                delimiter=self.delimiter,
-                strict=strict,
-                skipinitialspace=self.delimiter != " ",
-            )
-            try:
-                for before, record in enumerate(reader):
-                    cells = [cell.strip() for cell in record]
-                    while cells and not cells[-1]:
-                        cells.pop()
-                    if cells:
-                        yield Row(line, before, cells)
-                    line = after_line + reader.line_num + 1
-            except csv.Error as error:
-                raise ValueError(f"line {line} has an unmatched quote ({error})") from error
-
-    def sample(self) -> list[Row]:
-        rows, cells = [], 0
-        for row in islice(self.rows(), SAMPLE_ROWS):
-            rows.append(row)
-            if (cells := cells + len(row.cells)) > SAMPLE_CELLS and len(rows) >= 50:
-                break
-        if not rows:
-            raise ValueError("it is empty")
-        return rows
+JUDGED_CELLS = 50_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +21,7 @@ class TableLayout:
     header: list[str] | None
     rows: list[Row]  # the first rows of data
     columns: list[int]  # places in a row; empty margins are not among them
-    numeric: set[int]
+    text: set[int]  # places of those that have more words than numbers
 
     @property
     def names(self) -> list[str]:
@@ -84,98 +32,145 @@ def cell(cells: list[str], place: int) -> str:
     return cells[place] if place < len(cells) else ""
 
 
-def numeric_places(sample: list[Row]) -> set[int]:
-    """Judged by the lower half, which is below any title."""
-    body = [row.cells for row in sample[len(sample) // 2 :]]
-    width = max(map(len, body))
-    return {j for j in range(width) if _mostly_numbers(cell(cells, j) for cells in body)}
-
-
 def find_layout(sample: list[Row], request: Request) -> TableLayout:
-    numeric = numeric_places(sample)
+    if not sample:
+        raise ValueError("it is empty")
+    body = sample[len(sample) // 2 :]  # below any title
+    width = max(len(row.cells) for row in body)
+    body = body[-max(JUDGED_CELLS // width, 1) :]
+    balances = [_balance(cell(row.cells, j) for row in body) for j in range(width)]
+    numeric = [j for j in range(width) if balances[j] > 0][:MOST_JUDGED]
     start = next(
-        (i for i, row in enumerate(sample) if _mostly_numbers(cell(row.cells, j) for j in numeric)),
-        len(sample) - 1,
+        (i for i, row in enumerate(sample) if _balance(cell(row.cells, j) for j in numeric) > 0),
+        len(sample) // 2,
     )
-    # A title fills fewer cells than the header below it does.
-    filled = [sum(map(bool, row.cells)) for row in sample[: start + 1]]
+    # A title fills fewer cells than the header below it does, or has more words than any row.
+    most = max(row.width for row in sample[start:])
+    filled = [sum(map(bool, row.cells)) * (len(row.cells) <= most) for row in sample[: start + 1]]
     fullest = max(filled[:-1], default=0)
     top = filled.index(fullest) if 2 * fullest > filled[-1] else start
-    if request.header is not None:
-        has_header = request.header
-    elif (named := _row_with_known_names(sample[: start + 1], request, filled[-1])) is not None:
-        top, has_header = named, True
-    else:
-        has_header = _is_header(sample[top], sample[top + 1 :], numeric, top < start or not numeric)
+    if (named := _row_with_known_names(sample[: start + 1], request, filled[-1])) is not None:
+        top = named
+    elif top and not numeric and filled[top - 1] == fullest - 1 > 1:  # beside row names
+        top -= 1
+    has_header = request.header
+    if has_header is None:
+        has_header = named is not None or _is_header(sample[top], sample[top + 1 :], numeric)
+    if has_header is None and (form := request.features and request.features.form):
+        has_header = form.header
+    if has_header is None:
+        raise ValueError(
+            f"line {sample[top].line} may be names or data; give --header or --no-header"
+        )
     if not has_header:  # a row with cells missing must not pass for a title
-        top = next((i for i in range(top) if not _is_title(sample[i].cells)), top)
+        top = next((i for i in range(top) if not _is_title(sample[i], most, numeric)), top)
     header, rows = (sample[top].cells if has_header else None), sample[top + has_header :]
     if not rows:
         raise ValueError("it has a header but no rows")
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    places = range(max(width, len(header or ())))
-    columns = [j for j in places if any(cell(row.cells, j) for row in sample[top:])]
-    return TableLayout(header, rows, columns, numeric)
+    if header and _lacks_a_name_for_row_names(sample[top], rows):
+        header = ["", *header]
+    usual = Counter(row.width for row in rows).most_common(1)[0][0]
+    places = range(max(usual, len(header or ())))
+    columns = [j for j in places if cell(header or [], j) or any(cell(r.cells, j) for r in rows)]
+    columns = columns if header else list(range(columns[0], columns[-1] + 1))
+    return TableLayout(header, rows, columns, {j for j in range(width) if balances[j] < 0})
 
 
-def _mostly_numbers(cells: Iterable[str]) -> bool:
-    flags = [NUMBER.fullmatch(text) is not None for text in cells]
-    return 2 * sum(flags) > len(flags)
+def _balance(cells: Iterable[str]) -> int:
+    """Numbers less words."""
+    return sum(1 if is_number(text) else -1 for text in cells if text not in MISSING)
 
 
-def _is_title(cells: list[str]) -> bool:
-    return bool(cells[0]) and not any(map(NUMBER.fullmatch, cells))
+def _is_title(row: Row, width: int, numeric: list[int]) -> bool:
+    words = row.cells[0] not in MISSING and not any(map(is_number, row.cells))
+    return len(row.cells) > width or (words and (row.width < width or numeric[:1] == [0]))
+
+
+def _lacks_a_name_for_row_names(header: Row, rows: list[Row]) -> bool:
+    """As R writes a table."""
+    names = [row.cells[0] for row in rows]
+    short = all(row.width == header.width + 1 for row in rows) and header.cells[0] != ""
+    filled = any(len(row.cells) > header.width for row in rows)
+    whole = not any(is_number(name) and not name.isdecimal() for name in names)
+    return short and filled and whole and len(set(names)) == len(names)
 
 
 def _row_with_known_names(rows: list[Row], request: Request, width: int) -> int | None:
     target = [request.target] if request.target and not request.target.isdigit() else []
-    known = set(map(folded, (request.features and request.features.names) or target))
+    known = set(map(folded, (request.features and request.features.column_names) or target))
     for i, row in enumerate(rows):
-        if known and known <= set(map(folded, row.cells)) and 2 * len(row.cells) > width:
+        if known and 2 * len(row.cells) > width and known <= set(map(folded, row.cells)):
             return i
     return None
 
 
-def _is_header(row: Row, below: list[Row], numeric: set[int], mostly_text: bool) -> bool:
-    numbers = [text for j in sorted(numeric) if NUMBER.fullmatch(text := cell(row.cells, j))]
-    if mostly_text and not numbers:
+def _is_header(row: Row, below: list[Row], numeric: list[int]) -> bool | None:
+    """None if it could be either."""
+    judged = [j for j in range(len(row.cells)) if not MOST_JUDGED <= j < len(row.cells) - 5]
+    words = [j for j in judged if row.cells[j] not in MISSING and not is_number(row.cells[j])]
+    below_words = {j: Counter(cell(other.cells, j) for other in below) for j in words}
+    numbers = {j: x for j in numeric if (x := _value(cell(row.cells, j))) is not None}
+    recurring = [j for j in words if row.cells[j] in below_words[j]]
+    new = [j for j in words if j not in recurring]
+    odd = [j for j in new if j in numeric or 0 < 2 * len(below_words[j]) <= len(below)]
+    if not numbers:
+        return (
+            any(j in numeric for j in words) or len(new) > len(recurring) or None if new else False
+        )
+    if any(folded(row.cells[j]) in USUAL_TARGETS for j in new):
         return True
-    # Columns are often named 0, 1, 2, ... or by year, and then look like data.
-    counts = len(numbers) > 1 and all(text.isdecimal() for text in numbers)
-    counts = counts and all(int(b) == int(a) + 1 for a, b in pairwise(numbers))
-    stands_out = any(
-        text and not NUMBER.fullmatch(text) and (j in numeric or _only_singleton(text, j, below))
-        for j, text in enumerate(row.cells)
-    )
-    if counts and stands_out:
+    # Columns are often named 0, 1, 2, ..., by year or by wavelength, and then look like data.
+    ordered = len(numbers) > 1 and all(a < b for a, b in pairwise(numbers.values()))
+    columns = {j: [_value(cell(other.cells, j)) for other in below[:50]] for j in numbers}
+    regular = _evenly_spaced(numbers.values())
+    regular = regular and not any(map(_evenly_spaced, zip(*columns.values(), strict=True)))
+    apart = all(_far_from(numbers[j], columns[j]) for j in numbers)
+    counts = all(b == a + 1 for a, b in pairwise(numbers.values()))
+    if ordered and ((odd and counts) or (new and (regular or apart)) or (regular and apart)):
         return True
-    if stands_out or (counts and len(numbers) > 2 and numbers[0] == "0"):
-        raise ValueError(f"line {row.line} may be names or data; give --header or --no-header")
-    return False
+    from_zero = counts and len(numbers) > 2 and numbers[min(numbers)] == 0
+    doubtful = ordered and (from_zero or (regular and len(numbers) > 4) or apart)
+    return None if doubtful or len(odd) > len(recurring) or set(odd) & {*numeric} else False
 
 
-def _only_singleton(text: str, place: int, below: list[Row]) -> bool:
-    """Whether the column holds a few labels that recur, and `text` is none of them."""
-    counts = Counter(cell(row.cells, place) for row in below)
-    return text not in counts and 0 < 2 * len(counts) <= len(below)
+def _value(text: str) -> float | None:
+    return number_in(text, ",") if (number := number_in(text, ".")) is None else number
 
 
-def decimal_mark(rows: list[Row], columns: list[int], delimiter: str) -> str | None:
-    """The mark that the numbers prove, or None if they may be read plainly."""
+def _evenly_spaced(values: Iterable[float | None]) -> bool:
+    steps = [b - a for a, b in pairwise(x for x in values if x is not None)]
+    return len(steps) > 1 and max(steps) - min(steps) <= 1e-3 * abs(steps[0])
+
+
+def _far_from(value: float, others: list[float | None]) -> bool:
+    found = [x for x in others if x is not None]
+    if len(found) < 4:
+        return False
+    least, most = min(found), max(found)
+    return not 3 * least - 2 * most <= value <= 3 * most - 2 * least
+
+
+def decimal_mark(
+    rows: list[Row], columns: list[int], delimiter: str, usual: str | None
+) -> str | None:
+    """The mark that the numbers prove, or None if they may be read plainly.
+
+    1.234 and 1,234 prove nothing. If they need a mark, it is the `usual` one.
+    """
     proof: dict[str, str] = {}
     doubt = None
     for row in rows:
         for text in (cell(row.cells, j) for j in columns):
-            marks = re.findall("[.,]", text)
-            if not marks or not NUMBER.fullmatch(text):
+            if "," not in text and ("." not in text or "." in proof):
                 continue
+            marks = [mark for mark in ".," if number_in(text, mark) is not None]
             place = f"{text!r} in line {row.line}"
-            if THOUSANDS.fullmatch(text):
-                doubt = doubt or (place if marks == [","] or delimiter == ";" else None)
-            elif marks.count(marks[-1]) == 1:
-                proof.setdefault(marks[-1], place)
+            if len(marks) == 1:
+                proof.setdefault(marks[0], place)
+            elif marks and ("," in text or delimiter == ";"):
+                doubt = doubt or place
     if len(proof) == 2:
         raise ValueError(f"it has both decimal marks: {' and '.join(proof.values())}")
-    if doubt and not proof:
+    if doubt and not (proof or usual):
         raise ValueError(f"{doubt} may have decimals or thousands; give --decimal . or --decimal ,")
-    return next(iter(proof), None)
+    return next(iter(proof), usual if doubt else None)

@@ -1,9 +1,11 @@
 """The sparse text format of SVMlight, LIBSVM and LIBLINEAR: `label index:value ...`.
 
-A multi-label file has `label,label` instead, or no label at all.
+A multi-label file has `label,label` instead, or no label at all. `qid:N` after the label groups
+the rows into choices.
 """
 
 import codecs
+import warnings
 from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +17,8 @@ from scipy.sparse import csr_array
 from gpulin.cli.readers.dataset import Dataset, Features, Request, open_data
 
 LINES_IN_A_BATCH = 2000
+QUERY, QUERY_OPTIONS = "qid", ("groups", "candidates", "ignore", "keep")
+"""The one column that options can name, and those options."""
 
 
 class _NoLabel(ValueError):
@@ -26,7 +30,7 @@ def read_svmlight(path: Path, request: Request) -> Dataset:
         start = len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
         file.seek(start)
         try:
-            X, sets, y = _parse(file)
+            X, sets, y, queries = _parse(file)
             several = request.multi_label or max(map(len, sets), default=0) > 1
             if request.labelled and not several:
                 _require_labels(sets)
@@ -45,21 +49,38 @@ def read_svmlight(path: Path, request: Request) -> Dataset:
     X = csr_array((X.data, X.indices, X.indptr), shape=(len(sets), features.count))
     whole = (np.abs(y) < 2**53).all() and (y == np.floor(y)).all()
     y = y.astype(np.int64) if whole else y
-    return Dataset(X, y, features, label_sets=sets if several else None)
+    label_sets = sets if several else None
+    asked = request.candidates or request.keep or (request.groups and not request.features)
+    if not (asked or (len(queries) and not request.features and not request.ignore)):
+        return Dataset(X, y, features, label_sets=label_sets)
+    if not asked and 2 * len(queries) < len(sets):
+        warnings.warn("most rows have no qid, so those of the others are ignored", stacklevel=1)
+        return Dataset(X, y, features, label_sets=label_sets)
+    if len(queries) != len(sets):
+        raise ValueError(
+            f"{len(queries):,} of its {len(sets):,} rows have a qid; give each one"
+            + ", or --ignore qid" * (not asked)
+        )
+    kept = [(QUERY, queries.astype(str).astype(object))] * bool(request.keep)
+    choosing = request.candidates or not (request.features or request.groups)
+    role: dict[str, Any] = {"groups": queries if request.groups else None, "kept": kept}
+    return Dataset(
+        X, y, features, candidates=queries if choosing else None, label_sets=label_sets, **role
+    )
 
 
-def _parse(file: IO[bytes]) -> tuple[Any, list[tuple[float, ...]], np.ndarray]:
+def _parse(file: IO[bytes]) -> tuple[Any, list[tuple[float, ...]], np.ndarray, np.ndarray]:
     """Column j is index j. scikit-learn's own guess at the first index varies from file to file."""
     from sklearn.datasets import load_svmlight_file
 
     try:
-        X, sets = load_svmlight_file(file, zero_based=True, multilabel=True)
+        X, sets, queries = load_svmlight_file(file, zero_based=True, multilabel=True, query_id=True)
     except OverflowError as error:
         raise ValueError("a feature index is too large") from error
     y = np.fromiter(chain.from_iterable(sets), float)
     if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
         raise ValueError("a value is NaN or infinite")
-    return X, sets, y
+    return X, sets, y, queries
 
 
 def _require_labels(sets: list[tuple[float, ...]]) -> None:

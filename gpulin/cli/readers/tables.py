@@ -1,166 +1,178 @@
-"""CSV and Parquet, read by DuckDB."""
+"""From a table's cells to X, labels and weights, or to a list of all that is wrong with them."""
 
-import glob
-import re
+import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from gpulin.cli.readers.columns import assign_roles
-from gpulin.cli.readers.dataset import OPENERS, Dataset, Request
-from gpulin.cli.readers.layout import (
-    TableLayout,
-    Text,
-    cell,
-    decimal_mark,
-    find_layout,
-    numeric_places,
-)
-from gpulin.cli.readers.query import (
-    DuckDBError,
-    Fault,
-    as_number,
-    connect,
-    fetch_dataset,
-    literal,
-    trimmed,
-)
+import numpy as np
 
-NARROW_TYPES = re.compile("FLOAT|BOOLEAN|U?(TINY|SMALL)INT")
-NUMBER_TYPES = re.compile(rf"{NARROW_TYPES.pattern}|DOUBLE|DECIMAL.*|U?(INTEGER|BIGINT|HUGEINT)")
+from gpulin.cli.readers.columns import Heading, Roles, assign_roles
+from gpulin.cli.readers.dataset import MOST_FAULTS, Dataset, Faults, Features, Request
+from gpulin.cli.readers.kinds import learn_encoding
+from gpulin.cli.readers.labels import count_in, labels_of, twin_labels, typed_texts
+from gpulin.inputs.cells import NO_LABEL, Column, Distinct, Numbers, Spelling, cell_at
+from gpulin.inputs.encoding import Categories, FileForm, some_of
+
+PLACES_IN_A_FAULT = 5
 
 
-def read_csv(path: Path, request: Request) -> Dataset:
-    if path.suffix.lower() in OPENERS.keys() - {".gz"}:
-        raise ValueError("a table may be compressed with gzip only")
-    compression = "gzip" if path.suffix.lower() == ".gz" else "none"
-    file = f"{_source(path)}, encoding={literal(request.encoding)}, compression='{compression}', "
-    file += """header=false, quote='"', escape='"', comment=''"""
-    with connect() as connection:
-        delimiter = request.delimiter or _delimiter(connection, file, path, request.encoding)
-        text = Text(path, request.encoding, delimiter)
-        layout = find_layout(text.sample(), request)
-        places, names = layout.columns, layout.names
-        words = [k for k, j in enumerate(places) if j not in layout.numeric]
-        roles = assign_roles(names, request, named=layout.header is not None, text=words)
-        numbers = [*roles.columns, *([] if roles.weights is None else [roles.weights])]
-        mark = request.decimal or decimal_mark(layout.rows, [places[k] for k in numbers], delimiter)
+class Cells(NamedTuple):
+    columns: dict[int, Column]  # those that have a role; the `typed` ones are `Distinct`
+    places: Callable[[list[int]], list[str]]  # of rows, which ascend, for a message
+    faults: list[str]
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
 
-        # Every cell is read as text, and spare columns catch the rows that are too long.
-        everything = [f"c{j}" for j in range(max(len(row.cells) for row in layout.rows) + 1)]
-        everything += [f"c{j}" for j in range(len(everything), places[-1] + 2)]
-        spare = sorted(set(everything) - {f"c{j}" for j in places})
-        file += f", delim={literal(delimiter)}, skip={layout.rows[0].before}, auto_detect=false, "
-        file += f"null_padding=true, columns={dict.fromkeys(everything, 'VARCHAR')}"
-        filled = f"CASE WHEN c{places[0]} >= '!' THEN true ELSE {_any_text(everything)} END"
-        fetch = partial(
-            fetch_dataset,
-            connection,
-            roles=roles,
-            names=names,
-            number=lambda k: as_number(f"c{places[k]}", mark),
-            text=lambda k: f"c{places[k]}",
-            stray=_any_text(spare),
+
+class Table(Protocol):
+    @property
+    def heading(self) -> Heading: ...
+
+    def read(self, roles: Roles) -> Cells: ...
+
+
+class _Fault(NamedTuple):
+    column: int
+    rows: np.ndarray
+    cause: str
+
+
+def read_table(table: Table, request: Request) -> Dataset:
+    roles, names, features = (
+        assign_roles(table.heading, request),
+        table.heading.names,
+        request.features,
+    )
+    cells = table.read(roles)
+    if cells.faults and not len(Distinct.of(cells.columns[roles.columns[0]]).codes):
+        raise Faults(cells.faults[:MOST_FAULTS])
+    missing = [*request.missing, *(features.form.missing if features and features.form else ())]
+    spelling = Spelling(cells.decimal, missing)
+    notes: list[str] = []
+    if features is None:
+        encoding, parsed, notes = learn_encoding(names, cells.columns, roles, spelling)
+    else:
+        encoding, places = features.columns, enumerate(roles.columns)
+        parsed = {j: encoding.parsed(k, cells.columns[j], spelling) for k, j in places}
+    weights = None if roles.weights is None else Numbers.of(cells.columns[roles.weights], spelling)
+
+    advice = "; if it means none, give --missing, or for codes --categorical" * (not features)
+    faults = [
+        _Fault(j, own.bad, f"is not a finite number{advice}")
+        for j, own in parsed.items()
+        if isinstance(own, Numbers) and own.bad is not None
+    ]
+    if roles.weights is not None and weights:
+        rows = np.flatnonzero(~((weights.values >= 0) & (weights.values < np.inf)))
+        faults.append(_Fault(roles.weights, rows, "is not a weight of 0 or more"))
+    typed = {j: Distinct.of(cells.columns[j]) for j in roles.typed}
+    texts = {j: np.array(typed_texts(own), object)[own.codes] for j, own in typed.items()}
+    for j in [j for j in texts if j in (roles.groups, roles.candidates)]:
+        faults.append(_Fault(j, np.flatnonzero(texts[j] == ""), "is no group"))
+    y, labelled, messages = None, None, cells.faults
+    if roles.target is not None:
+        read_labels = _counts if request.candidates else _labels
+        y, labelled, more = read_labels(roles.target, typed[roles.target], request, spelling)
+        faults += [fault for fault in more if isinstance(fault, _Fault)]
+        messages = messages + [fault for fault in more if isinstance(fault, str)]
+    if messages := messages + _explained([f for f in faults if len(f.rows)], cells, names):
+        raise Faults(messages)
+
+    target = None if roles.target is None else names[roles.target]
+    if features is None:
+        assert target is not None
+        offers = None if roles.candidates is None else names[roles.candidates]
+        reading = table.heading.named, cells.delimiter, cells.decimal, cells.encoding, missing
+        form = FileForm(np.array(names, object), target, offers, *reading)
+        own_names = encoding.feature_names()
+        named = tuple(own_names) if table.heading.named else None
+        features = Features(len(own_names), named, encoding=encoding, form=form)
+    else:
+        _warn_of_novelties(parsed, cells, names, encoding.flagged)
+    X = encoding.matrix([parsed[j] for j in roles.columns if j in parsed])
+    by_row = [X, None if weights is None else weights.values]
+    for k in (roles.groups, roles.candidates):
+        by_row.append(None if k is None else labels_of(typed_texts(typed[k]), typed[k].codes))
+    if labelled is not None:
+        by_row = [A if A is None else A[labelled] for A in by_row]
+        notes.append(f"left out: {np.count_nonzero(~labelled):,} rows that have no label")
+    kept = [(names[j], texts[j]) for j in roles.kept]
+    X, row_weights, groups, offered = by_row
+    return Dataset(X, y, features, target, row_weights, None, groups, offered, None, kept, notes)
+
+
+def _labels(
+    column: int, cells: Distinct, request: Request, spelling: Spelling
+) -> tuple[np.ndarray, np.ndarray | None, list[Any]]:
+    """The labels, the rows that have one if some are dropped, and the faults."""
+    texts, training = typed_texts(cells), request.features is None
+    doubted = not request.verbatim and (training or request.drop_unlabelled)
+    absent = {*NO_LABEL, *spelling.missing} if doubted else {""}
+    unlabelled = np.array([text in absent for text in texts])[cells.codes]
+    faults: list[Any] = []
+    if unlabelled.any() and (unlabelled.all() or not request.drop_unlabelled):
+        advice = "; --drop-unlabelled leaves such rows out, and --verbatim makes a word a class"
+        faults.append(_Fault(column, np.flatnonzero(unlabelled), "is no label" + advice * training))
+    present = {text for text, count in zip(texts, cells.counts(), strict=True) if count} - absent
+    if training and not request.verbatim and (twins := twin_labels(present, spelling.decimal)):
+        faults.append(
+            f"the labels {some_of(twins)} are the same number; spell each one way, or give "
+            "--verbatim to keep them apart"
         )
-        try:
-            return _read_twice(fetch, file, filled, text, layout)
-        except Fault as fault:
-            raise ValueError(_explained(fault, text, layout)) from None
+    labelled = ~unlabelled if unlabelled.any() else None
+    return labels_of(texts, cells.codes[~unlabelled]), labelled, faults
 
 
-def _read_twice(
-    fetch: Callable[[str], Dataset], file: str, filled: str, text: Text, layout: TableLayout
-) -> Dataset:
-    """DuckDB's quick reader stops at mixed line ends and at line breaks within quotes."""
-    try:
-        dataset = fetch(f"read_csv({file}) WHERE {filled}")
-        if len(dataset.X) >= len(layout.rows):
-            return dataset
-    except DuckDBError:
-        pass
-    # Its lenient reader would let an unmatched quote swallow rows, so rule that out first.
-    rows = sum(1 for _ in text.rows(layout.rows[0].line - 1, strict=True))
-    dataset = fetch(f"read_csv({file}, strict_mode=false, parallel=false) WHERE {filled}")
-    if len(dataset.X) != rows:
-        raise ValueError(f"only {len(dataset.X)} of its {rows} rows can be read; check its quotes")
-    return dataset
+def _counts(
+    column: int, cells: Distinct, request: Request, spelling: Spelling
+) -> tuple[np.ndarray, None, list[Any]]:
+    """As `_labels`, for candidates."""
+    counts = np.array([count_in(text, spelling.decimal) for text in typed_texts(cells)], float)
+    counts = counts[cells.codes]
+    return counts, None, [_Fault(column, np.flatnonzero(np.isnan(counts)), "is no flag or count")]
 
 
-def _delimiter(connection: Any, file: str, path: Path, encoding: str) -> str:
-    delimiter = ","
-    for ragged in ("false", "true"):
-        options = f"all_varchar=true, sample_size=200, strict_mode=false, ignore_errors={ragged}"
-        query = f"SELECT Delimiter FROM sniff_csv({file}, {options}) WHERE len(Columns) > 1"
-        with suppress(DuckDBError):
-            if found := connection.execute(query).fetchone():
-                delimiter = found[0]
-                break
-    # The sniffer splits 1,5;2,5;a at its commas. Numbers between the other marks prove it wrong.
-    for rival in "\t;" if delimiter == "," else "":
-        rows = Text(path, encoding, rival).sample()
-        if len(rows[len(rows) // 2].cells) > 1 and numeric_places(rows):
-            return rival
-    return delimiter
+def _explained(faults: list[_Fault], cells: Cells, names: list[str]) -> list[str]:
+    """A line for each column, in the order of their first faults."""
+    shown = sorted(faults, key=lambda fault: fault.rows[0])[:MOST_FAULTS]
+    rows = sorted({int(row) for fault in shown for row in fault.rows[:PLACES_IN_A_FAULT]})
+    places, lines = dict(zip(rows, cells.places(rows) if rows else [], strict=True)), []
+    for column, at, cause in shown:
+        first, *others = (
+            (places[row], _shown(cells.columns[column], row)) for row in at[:PLACES_IN_A_FAULT]
+        )
+        more = [f"{found} in {place}" for place, found in others]
+        more += [f"{len(at) - PLACES_IN_A_FAULT:,} more"] * (len(at) > PLACES_IN_A_FAULT)
+        also = f" (also {', '.join(more)})" * bool(more)
+        what, _, advice = cause.partition(";")
+        lines.append(f"{first[0]}, column {names[column]!r}: {first[1]} {what}{also}{_}{advice}")
+    hidden = len(faults) - len(shown)
+    return lines + [f"{hidden:,} more columns have faults"] * bool(hidden)
 
 
-def _explained(fault: Fault, text: Text, layout: TableLayout) -> str:
-    row = next(islice(text.rows(layout.rows[0].line - 1), fault.row, None))
-    width = layout.columns[-1] + 1
-    if fault.column is None or len(row.cells) > width:
-        return f"line {row.line} has a cell outside the table's {len(layout.columns)} columns"
-    found = cell(row.cells, layout.columns[fault.column])
-    return f"line {row.line}, " + fault.cause(layout.names[fault.column], found)
+def _shown(cells: Column, row: int) -> str:
+    value = cells.values[cells.codes[row]] if isinstance(cells, Distinct) else cells[row]
+    if value is None or value != value:
+        return "a missing value"
+    return repr(text[:60]) if (text := cell_at(cells, row).strip()) else "an empty cell"
 
 
-def _any_text(columns: list[str]) -> str:
-    """Trimming is slow, so the CASE keeps it from the usual rows."""
-    joined = f"concat({', '.join(columns)})"
-    return f"CASE WHEN {joined} = '' THEN false ELSE {trimmed(joined)} <> '' END"
-
-
-def read_parquet(path: Path, request: Request) -> Dataset:
-    table = f"read_parquet({_source(path)})"
-    with connect() as connection:
-        names, cells, types = zip(*_parquet_columns(connection, table), strict=True)
-        words = [k for k, kind in enumerate(types) if not NUMBER_TYPES.fullmatch(kind)]
-        roles = assign_roles(names, request, text=words)
-        narrow = all(NARROW_TYPES.fullmatch(types[k]) for k in roles.columns)
-
-        def text(k: int) -> str:
-            return f"CAST({cells[k]} AS VARCHAR)"
-
-        def number(k: int) -> str:
-            if not NUMBER_TYPES.fullmatch(types[k]):
-                return as_number(text(k), None)
-            return f"CAST({cells[k]} AS {'FLOAT' if narrow and k != roles.weights else 'DOUBLE'})"
-
-        try:
-            return fetch_dataset(connection, table, roles, names, number, text)
-        except Fault as fault:
-            assert fault.column is not None
-            query = f"SELECT {text(fault.column)} FROM {table} LIMIT 1 OFFSET {fault.row}"
-            cause = fault.cause(names[fault.column], connection.execute(query).fetchall()[0][0])
-            raise ValueError(f"row {fault.row + 1}, {cause}") from None
-
-
-def _parquet_columns(connection: Any, table: str) -> list[tuple[str, str, str]]:
-    """Each column's name, SQL and type. A list of numbers, such as an embedding, is many."""
-    columns = []
-    for name, kind, *_ in connection.execute(f"DESCRIBE FROM {table}").fetchall():
-        column, element = '"' + name.replace('"', '""') + '"', kind.removesuffix("[]")
-        if element == kind or not NUMBER_TYPES.fullmatch(element):
-            columns.append((name, column, kind))
-            continue
-        lengths = connection.execute(f"SELECT max(len({column})) FROM {table}").fetchall()
-        columns += [
-            (f"{name}[{j}]", f"{column}[{j + 1}]", element) for j in range(lengths[0][0] or 1)
-        ]
-    return columns
-
-
-def _source(path: Path) -> str:
-    """Just this file: DuckDB would take `[1]` in a path for a pattern and `a=b` for a column."""
-    return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning=false"
+def _warn_of_novelties(
+    parsed: dict[int, Numbers | Categories], cells: Cells, names: list[str], flagged: np.ndarray
+) -> None:
+    unseen = [
+        f"{names[j]!r} ({len(own.unseen):,} rows, as {_shown(cells.columns[j], own.unseen[0])})"
+        for j, own in parsed.items()
+        if isinstance(own, Categories) and len(own.unseen)
+    ]
+    if unseen:
+        warnings.warn(
+            f"categories that training never saw count as none: {some_of(unseen)}", stacklevel=1
+        )
+    pairs = zip(parsed.items(), flagged, strict=True)
+    if gaps := [
+        repr(names[j]) for (j, own), known in pairs if own.missing is not None and not known
+    ]:
+        message = f"training had no missing value in {some_of(gaps)}; numbers get its mean"
+        warnings.warn(message, stacklevel=1)

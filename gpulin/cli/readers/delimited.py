@@ -1,0 +1,146 @@
+"""CSV and its kin, read by one call of pandas."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas
+
+from gpulin.cli.readers.columns import Heading, Roles
+from gpulin.cli.readers.dataset import MOST_FAULTS, Faults, Request
+from gpulin.cli.readers.layout import cell, decimal_mark, find_layout
+from gpulin.cli.readers.tables import Cells
+from gpulin.cli.readers.text import DELIMITERS, Row, Text, likeliest, sample_of
+from gpulin.inputs.cells import MISSING, Column, Distinct
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+
+WIDE = 1000
+"""Columns. pandas' low-memory mode has work for each column in each of its chunks, and they are
+shorter the more columns there are."""
+
+
+class DelimitedTable:
+    def __init__(self, path: Path, request: Request) -> None:
+        self.request, self.form = request, request.features.form if request.features else None
+        text = Text(path, request.encoding or (self.form and self.form.encoding) or "utf-8")
+        lines, usual = text.first_lines(), self.form.delimiter if self.form else None
+        marks = [request.delimiter] if request.delimiter else [*filter(None, (usual, *DELIMITERS))]
+        self.text = likeliest((replace(text, delimiter=mark) for mark in marks), lines)
+        self.layout = layout = find_layout(sample_of(self.text, lines), request)
+        self.heading = Heading(
+            layout.names,
+            named=layout.header is not None,
+            text={k for k, j in enumerate(layout.columns) if j in layout.text},
+            sample=lambda k: [cell(row.cells, layout.columns[k]) for row in layout.rows],
+        )
+
+    def read(self, roles: Roles) -> Cells:
+        layout, text, places = self.layout, self.text, self.layout.columns
+        words = (self.heading.text | roles.categorical) & {*roles.columns}
+        numbers = [places[k] for k in roles.numbers if k not in words]
+        usual = self.form.decimal if self.form else None
+        mark = self.request.decimal or decimal_mark(layout.rows, numbers, text.delimiter, usual)
+        columns = self._columns(mark, {places[k] for k in words}, {places[k] for k in roles.typed})
+
+        # A quote that is never closed would pair with the next, and swallow the rows between.
+        texts = (v for own in columns if isinstance(own, Distinct) for v in own.values)
+        self.multiline = any(isinstance(v, str) and ("\n" in v or "\r" in v) for v in texts)
+        # pandas reads NA, an empty cell and one that is not there alike. Such rows get a look.
+        last = places[max(*roles.numbers, *roles.typed, 0)]
+        typed = {j: Distinct.of(columns[j]) for j in (places[k] for k in roles.typed)}
+        doubtful = ~np.logical_and.reduce([_filled(columns[j]) for j in {last, *typed}])
+        for j in set(range(len(columns))) - set(places):
+            doubtful |= _filled(columns[j])
+        kept = np.ones(len(doubtful), bool)
+        faults: list[str] = []
+        spellings: dict[tuple[int, str], int] = {}
+        for row, found in self._rows_at(np.flatnonzero(doubtful)):
+            faults += filter(None, [fault := self._misshapen(found, last)])
+            kept[row] = found.cells and not fault
+            for j, (codes, values) in typed.items():
+                if values[codes[row]] is None:
+                    codes[row] = spellings.setdefault(
+                        (j, word := cell(found.cells, j)), len(values)
+                    )
+                    values += [word] * (codes[row] == len(values)).item()
+        columns = [typed.get(j, own) for j, own in enumerate(columns)]
+        rows = np.flatnonzero(kept)
+        if len(rows) + len(faults) < len(layout.rows):
+            raise ValueError(f"only {len(rows)} of its rows can be read; check its quotes")
+        taken = {k: columns[places[k]] for k in (*roles.numbers, *roles.typed)}
+        if not kept.all():
+            taken = {k: _taken(own, rows) for k, own in taken.items()}
+
+        def lines(wanted: list[int]) -> list[str]:
+            return [f"line {found.line}" for _, found in self._rows_at(rows[wanted])]
+
+        return Cells(taken, lines, faults, text.delimiter, mark, text.encoding)
+
+    def _columns(self, mark: str | None, words: set[int], typed: set[int]) -> list[Column]:
+        """With a row for each record, blank or not, and a spare column for those too long."""
+        text, layout = self.text, self.layout
+        width = max(layout.columns[-1] + 1, *(row.width for row in layout.rows)) + 1
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
+                warnings.simplefilter("error", pandas.errors.ParserWarning)
+                frame = pandas.read_csv(
+                    text.path.absolute(),
+                    sep=r"\s+" if text.delimiter == " " else text.delimiter,
+                    encoding=text.encoding,
+                    compression=COMPRESSIONS.get(text.path.suffix.lower()),
+                    skiprows=layout.rows[0].before,
+                    header=None,
+                    names=range(width),
+                    index_col=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                    decimal=mark or ".",
+                    keep_default_na=False,
+                    na_values=MISSING,
+                    dtype=dict.fromkeys(words - typed, "category") or None,
+                    converters=dict.fromkeys(typed, str),
+                    low_memory=width <= WIDE,
+                )
+        except (pandas.errors.ParserError, pandas.errors.ParserWarning) as error:
+            faults = (self._misshapen(row, 0) for row in text.rows_from(layout.rows[0].line))
+            raise Faults([*filter(None, faults)][:MOST_FAULTS] or [str(error)]) from error
+        return [_column(series) for _, series in frame.items()]
+
+    def _rows_at(self, rows: np.ndarray) -> Iterator[tuple[int, Row]]:
+        first = self.layout.rows[0].line
+        if self.multiline:
+            wanted = set(rows.tolist())
+            return ((row.before, row) for row in self.text.rows_from(first) if row.before in wanted)
+        return ((row.line - first, row) for row in self.text.lines_at((rows + first).tolist()))
+
+    def _misshapen(self, row: Row, last_used: int) -> str | None:
+        places = self.layout.columns
+        if sum(map(bool, row.cells)) > sum(bool(cell(row.cells, j)) for j in places):
+            return f"line {row.line} has a cell outside the table's {len(places)} columns"
+        if row.cells and row.width <= last_used:
+            return f"line {row.line} has {row.width} cells, where the table has {places[-1] + 1}"
+        return None
+
+
+def _column(series: pandas.Series) -> Column:
+    if series.dtype.kind in "fiub":
+        return series.to_numpy()
+    codes, values = series.factorize()
+    return Distinct(codes % (len(values) + 1), [*values.tolist(), None])
+
+
+def _filled(column: Column) -> np.ndarray:
+    if not isinstance(column, Distinct):
+        return column == column
+    blank = [v is None or (isinstance(v, str) and not v.strip()) for v in column.values]
+    return ~np.array(blank)[column.codes]
+
+
+def _taken(column: Column, rows: np.ndarray) -> Column:
+    if not isinstance(column, Distinct):
+        return column[: len(rows)] if len(rows) and rows[-1] < len(rows) else column[rows]
+    return Distinct(column.codes[rows], column.values)

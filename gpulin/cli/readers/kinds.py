@@ -1,0 +1,117 @@
+"""What each column of the training file is: numbers, categories, or no feature at all."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gpulin.cli.readers.columns import Roles
+from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling
+from gpulin.inputs.encoding import Categories, Encoding, some_of
+
+IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|idx|index|no|nr|num|number|row|key)\.?|#)|.*[a-z]I[dD]")
+
+FEW_ROWS = 10
+"""In fewer, a real feature may well count 1, 2, 3."""
+
+MOST_CODES = 30
+"""Distinct numbers that may be codes among words, as chromosomes 1 to 22 are beside X and Y."""
+
+
+def learn_encoding(
+    names: Sequence[str], cells: Mapping[int, Column], roles: Roles, spelling: Spelling
+) -> tuple[Encoding, dict[int, Numbers | Categories], list[str]]:
+    """Also returns the columns that are features, parsed, and a few lines on what was done."""
+    numbers: dict[int, Numbers] = {}
+    categories: dict[int, np.ndarray] = {}
+    left_out = dict.fromkeys(roles.row_names, "names the rows")
+    for j in roles.columns:
+        own, reason = cells[j], None
+        if j in roles.categorical or (isinstance(own, Distinct) and _has_categories(own, spelling)):
+            counts = _category_counts(Distinct.of(own), spelling)
+            rows = sum(counts.values())
+            if len(counts) == rows > 1 or len(counts) > max(2 * FEW_ROWS, rows / 2):
+                reason = "text that seldom repeats"
+            if counts and (not reason or j in roles.forced):
+                categories[j] = np.array(sorted(counts), object)
+                continue
+        elif not math.isnan((column := Numbers.of(own, spelling)).mean) or column.bad is not None:
+            alone = len(roles.columns) == 1
+            if j in roles.forced or not _counts_rows(column, names[j], j == 0, alone):
+                numbers[j] = column
+                continue
+            reason = "numbers the rows"
+        left_out[j] = reason or "empty"
+
+    used = sorted(numbers.keys() | categories.keys())
+    reasons = some_of(f"{names[j]!r} ({why})" for j, why in sorted(left_out.items()))
+    if not used:
+        raise ValueError(f"no column is a feature: {reasons}; --feature COLUMN makes it one")
+    encoding = Encoding(
+        np.array([names[j] for j in used], object),
+        {k: categories[j] for k, j in enumerate(used) if j in categories},
+        np.array([numbers[j].mean if j in numbers else 0 for j in used], float),
+        np.zeros(len(used), bool),
+    )
+    parsed = {
+        j: numbers.get(j) or encoding.parsed(k, cells[j], spelling) for k, j in enumerate(used)
+    }
+    gaps = {j: int(own.missing.sum()) for j, own in parsed.items() if own.missing is not None}
+    encoding.flagged[:] = [j in gaps for j in used]
+
+    notes = []
+    if categories:
+        listed = some_of(f"{names[j]!r} ({len(own):,})" for j, own in categories.items())
+        notes.append(f"categories, one-hot encoded: {listed}")
+    if gaps:
+        listed = some_of(f"{names[j]!r} ({count:,})" for j, count in gaps.items())
+        notes.append(f"missing values, flagged, and numbers filled with the mean: {listed}")
+    if left_out:
+        notes.append(f"left out: {reasons}; --feature COLUMN keeps one")
+    return encoding, parsed, notes
+
+
+def _has_categories(cells: Distinct, spelling: Spelling) -> bool:
+    """Otherwise it is a column of numbers, and any words in it are faults."""
+    numbers: dict[float, int] = {}
+    words = []
+    for value, count in zip(cells.values, cells.counts().tolist(), strict=True):
+        if count and (number := spelling.number(value)) is None:
+            words.append(count)
+        elif count and number is not None and not math.isnan(number):
+            numbers[number] = numbers.get(number, 0) + count
+    numeric, wordy = sum(numbers.values()), sum(words)
+    rare = wordy < numeric and wordy <= max(2, numeric / 50)
+    fractional = wordy < numeric and any(number % 1 for number in numbers)
+    measured = len(numbers) > (2 * len(words) if fractional else max(MOST_CODES, 5 * len(words)))
+    return bool(words) and not (rare or measured)
+
+
+def _category_counts(cells: Distinct, spelling: Spelling) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for value, count in zip(cells.values, cells.counts().tolist(), strict=True):
+        if count and (text := spelling.text(value)) is not None:
+            counts[text] = counts.get(text, 0) + count
+    return counts
+
+
+def _counts_rows(column: Numbers, name: str, first: bool, alone: bool) -> bool:
+    """Whether it counts the rows, or did before they were shuffled or sifted, or is named an id."""
+    values, n = column.values, len(column.values)
+    if n < 2 or column.bad is not None or column.missing is not None:
+        return False
+    named, ends = IDENTIFIER.fullmatch(name), abs(float(values[-1]) - float(values[0]))
+    if not (named or (n >= FEW_ROWS and not alone and (first or ends == n - 1))):
+        return False
+    if ends % 1 or (values % 1).any():
+        return False
+    steps, distinct = np.diff(values.astype(np.float64)), len(np.unique(values))
+    if named and (distinct == n or distinct > max(0.9 * n, FEW_ROWS)):
+        return (distinct == n and not steps.std()) or n >= FEW_ROWS or "id" in name.lower()
+    if not first:
+        return distinct == n and bool((np.abs(steps) == 1).all())
+    sifted = n >= 2 * FEW_ROWS and (
+        (steps > 0).all() or (values.min() >= 0 and np.ptp(values) < 2 * n)
+    )
+    return distinct == n and bool(np.ptp(values) == n - 1 or sifted)
