@@ -12,19 +12,20 @@ import tempfile
 import time
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pandas
 from sklearn.datasets import dump_svmlight_file
 
 # What a user would write with the reader alone: its imports, and then its one call.
 READERS = {
     "npz": ("import numpy", "dict(numpy.load(path))"),
     "svmlight": ("from sklearn.datasets import load_svmlight_file", "load_svmlight_file(path)"),
-    "csv": ("import duckdb, numpy", "duckdb.execute('FROM read_csv(?)', [path]).fetchnumpy()"),
-    "parquet": ("import duckdb, numpy", "duckdb.execute(f\"FROM '{path}'\").fetchnumpy()"),
+    "csv": ("import pandas", "pandas.read_csv(path)"),
+    "parquet": ("import pandas, pyarrow.parquet", "pandas.read_parquet(path)"),
 }
 GPULIN = (
-    "import gpulin.cli.train, gpulin.cli.readers.tables; from gpulin import Trainer, cli",
+    "from gpulin import Trainer, cli; from gpulin.cli import train; "
+    "from gpulin.cli.readers import arrow, delimited",
     "Trainer.fit = lambda *_: done(); cli.main(['train', path]); sys.exit(1)",
 )
 PROGRAM = """
@@ -55,7 +56,7 @@ def write(path: Path, size: float, features: int) -> None:
             np.savez(path, X=X, y=y)
         else:
             table = dict(zip(names, X.T.copy(), strict=True)) | {"label": y}
-            duckdb.register("generated", table).execute(f"COPY generated TO '{path}'")
+            pandas.DataFrame(table).to_parquet(path)
         return
     X, y = block(BLOCK_ENTRIES)
     if path.suffix == ".csv":

@@ -99,7 +99,7 @@ class Numbers(NamedTuple):
         if math.isfinite(total := np.add.reduce(values, dtype=np.float64)):
             return cls(values, total / max(len(values), 1))
         missing, bad, present = np.isnan(values), np.isinf(values), values[np.isfinite(values)]
-        mean = float(np.sum(present / len(present), dtype=np.float64)) if len(present) else math.nan
+        mean = float(present.mean(dtype=np.float64)) if len(present) else math.nan
         rows = np.flatnonzero(bad) if bad.any() else None
         return cls(values, mean, missing if missing.any() else None, rows)
 

@@ -1,6 +1,5 @@
 import os
 import re
-import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 import gpulin
 from gpulin import Trainer
 from gpulin.check import CheckResult
-from gpulin.cli import arguments, main
+from gpulin.cli import arguments
 from gpulin.losses import LOSSES
 
 ROOT = Path(gpulin.__file__).parents[1]
@@ -23,26 +22,9 @@ X, y = IRIS.data, IRIS.target_names[IRIS.target]
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.delenv("GPULIN_BACKEND", raising=False)
+def iris(folder):
     rows = [f"{','.join(map(str, row))},{label}\n" for row, label in zip(X, y, strict=True)]
     Path("iris.csv").write_text("a,b,c,d,species\n" + "".join(rows))
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, status=0):
-        try:
-            found = main(shlex.split(command))
-        except SystemExit as exit:
-            found = exit.code
-        output = capsys.readouterr()
-        assert found == status, output.err
-        return output
-
-    return run
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -117,6 +99,8 @@ def test_several_labels_in_a_row(run, options):
     assert run("predict model tags").out.splitlines() == labels
     first = run("predict model tags --top-k 2").out.splitlines()[0]
     assert sorted(first.split("\t")) == ["1", "3"]
+    Path("later").write_text("1,9 1:1\n1 1:1\n")
+    assert "50.00% (1 of 2)" in run("predict model later --target label").err
     assert "which need --loss ova_" in run("train tags --loss softmax", 1).err
 
 

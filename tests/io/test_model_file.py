@@ -173,10 +173,27 @@ def test_version_1_still_opens_whole():
     assert trainer.partial_fit(frame, labels)._position.epochs == 51
 
 
+def test_version_2_still_opens_whole():
+    trainer = gpulin.load(VERSION_1.with_name("version_2.safetensors"))
+    frame = pd.DataFrame({"colour": ["red", "yellow", None], "weight": ["170,5", "lost", "60"]})
+    assert trainer.encode(frame).tolist() == [[170.5, 1, 0, 0], [120, 0, 1, 1], [60, 0, 0, 0]]
+    assert trainer.predict(frame).tolist() == ["apple", "lemon", "plum"]
+    assert trainer._file_form.delimiter == ";" and trainer._feature_scales.shape == (4,)
+
+
+def test_any_flipped_bit_of_a_tensor_is_refused(path):
+    Trainer().fit(X, y).save(path)
+    whole = path.read_bytes()
+    for place in range(8 + int.from_bytes(whole[:8], "little"), len(whole), 7):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="is damaged"):
+            gpulin.load(path)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda arrays, fields: fields.update(version=2), "format version 2"),
+        (lambda arrays, fields: fields.update(version=3), "format version 3"),
         (lambda arrays, fields: fields.pop("format"), "not a saved model"),
         (lambda arrays, fields: arrays.pop("coef"), "lacks 'coef'"),
         (lambda arrays, fields: arrays.update(coef=np.zeros((4, 2))), "coef has the shape"),
@@ -224,7 +241,8 @@ def test_a_file_without_the_models_own_loss_takes_its_options_once(path):
     trainer = Trainer(C=0.01, cost=[[0, 1, 1], [90, 0, 90], [1, 1, 0]]).fit(X, y)
     trainer.save(path)
     arrays, fields = read_arrays(path)
-    del fields["model"]["loss"], fields["model"]["cost"]
+    del fields["model"]["loss"], fields["model"]["cost"], fields["sha256"]
+    fields["version"] = 1
     write_arrays(path, arrays, fields)
     loaded = gpulin.load(path).set_params(loss="hinge", cost=None)
     assert loaded.predict(X).tolist() == [1] * 6 and hasattr(loaded, "predict_proba")

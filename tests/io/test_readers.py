@@ -7,7 +7,7 @@ from gpulin.cli.readers.costs import read_costs
 from gpulin.cli.readers.dataset import Features, Request
 from gpulin.cli.readers.formats import read_dataset
 
-ONE_BASED = b"# note\n+1 1:0.5 3:2 # remark\n\n-1 qid:4 2:1\n-1\n"
+ONE_BASED = b"# note\n+1 1:0.5 3:2 # remark\n\n-1 2:1\n-1\n"
 TRAINED = Features(3, first_index=1)
 
 
@@ -63,6 +63,18 @@ def test_a_later_svmlight_file_gets_the_columns_of_training(content, features, r
 def test_a_fault_in_svmlight_is_named(content, features, message, svmlight):
     with pytest.raises(ValueError, match=message):
         svmlight(content, features=features)
+
+
+def test_a_qid_groups_candidates_or_folds(svmlight):
+    content = b"1 qid:7 1:1\n0 qid:7 2:1\n0 qid:3 1:2\n"
+    assert svmlight(content).candidates.tolist() == [7, 7, 3]
+    folds = svmlight(content, groups="qid")
+    assert folds.groups.tolist() == [7, 7, 3] and folds.candidates is None
+    assert svmlight(content, ignore=["qid"]).candidates is None
+    with pytest.raises(ValueError, match="3 of its 4 rows have a qid"):
+        svmlight(content + b"1 1:1\n")
+    with pytest.warns(UserWarning, match="most rows have no qid"):
+        assert svmlight(content + b"1 1:1\n" * 4).candidates is None
 
 
 def test_npz_with_images_and_test_arrays(tmp_path):

@@ -57,6 +57,14 @@ SAME_TABLE = {
     "thousands": CLEAN.replace("1200", '"1,200"'),
     "European thousands": european(CLEAN).replace("1200", "1.200"),
     "spaced thousands": CLEAN.replace("1200", "1\N{NO-BREAK SPACE}200"),
+    "runs of spaces": each_line("  {} ", CLEAN.replace(",", "   ")),
+    "spaces and a tab": "länge  width\tkind\n" + ROWS.replace(",0", "\t0").replace(",", " "),
+    "spaces and decimal commas": european(CLEAN).replace(";", " "),
+    "a comment of many words": "# these are, of course, not, all\n" + CLEAN,
+    "some trailing commas": CLEAN.replace("é\n", "é,\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "a currency": CLEAN.replace("1.5", "$1.50").replace("-2.25", "($2.25)"),
+    "a percentage": CLEAN.replace("1.5", "150%"),
     "typographic minus": CLEAN.replace("-2", "−2"),
 }
 
@@ -87,8 +95,9 @@ def test_another_encoding_must_be_named(encoding, read):
 
 
 @pytest.mark.parametrize(
-    "labels", [["007", "7"], ["1.0", "1.50"], ["TRUE", "no"], ["2020-01-02", "NA"], ["#1", "+1"]]
+    "labels", [["007", "7"], ["1.0", "1.50"], ["TRUE", "no"], ["2020-01-02", "None"], ["#1", "+1"]]
 )
+@pytest.mark.filterwarnings("ignore:.*two classes")
 def test_labels_stay_as_typed(labels, read):
     content = "kind,x\n" + "".join(f"{label},{k}\n" for k, label in enumerate(labels * 2))
     assert read(content, target="KIND").y.tolist() == labels * 2
@@ -115,8 +124,27 @@ def test_a_fraction_after_many_integers_is_not_rounded(read):
 
 def test_a_data_frames_own_names_and_row_numbers(read):
     assert read("0,1,kind\n" + ROWS).features.names == ("0", "1")
-    with pytest.warns(UserWarning, match="leaving out column 1"):
-        assert read("," + HEADER + each_line("9,{}", ROWS)).X.tolist() == X
+    assert read(",0,1,2\n0,5,3,1\n1,4,4,0\n").features.names == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    "names", ["400,410,420,label", "400,410,420,kind", "402.1,410.7,433,kind", "400,410,420,430"]
+)
+def test_numbers_as_names_above_a_thousand_classes(names, read):
+    rows = np.random.default_rng(0).random((1000, 3))
+    body = "".join(
+        f"{a:.4f},{b:.4f},{c:.4f},{'s' * names[-1].isalpha()}{k}\n"
+        for k, (a, b, c) in enumerate(rows)
+    )
+    assert read(f"{names}\n{body}").features.names == tuple(names.split(",")[:3])
+    assert read(body).X.shape == (1000, 3)
+
+
+@pytest.mark.parametrize("header", ["cap,smell,kind\n", "Mushrooms\ncap,smell,kind\n", ""])
+@pytest.mark.parametrize("first", ["flat,none,e\n", "flat,,e\n"])
+def test_a_table_of_words_alone_loses_no_row(header, first, read):
+    data = read(header + first + "bell,foul,p\nflat,none,e\nbell,none,e\n" * 3)
+    assert len(data.y) == 10 and data.features.form.header == bool(header)
 
 
 @pytest.mark.parametrize(
@@ -125,12 +153,18 @@ def test_a_data_frames_own_names_and_row_numbers(read):
         ("", {}, "is empty"),
         (HEADER, {}, "no rows"),
         (CLEAN, {"target": "knid"}, "'knid' is not a column; the columns are 'länge', 'width'"),
-        (CLEAN, {"target": "width"}, "line 3, column 'kind': 'é' is not a finite number"),
-        ("id,x,y\nann,1,a\nbob,2,b\n", {}, "line 2, column 'id': 'ann' .* --ignore"),
-        (CLEAN + "\n1,,é\n", {}, "line 8, column 'width' is empty"),
-        ("1.5,,\n" + ROWS, {}, "line 1, column '2' is empty"),
-        (CLEAN + "1,2\n", {}, "line 7, column 'kind' is empty"),
-        (HEADER + "NA,NA,é\n" + ROWS, {}, "line 2, column 'länge': 'NA'"),
+        (CLEAN + "\n1,oops,é\n", {}, "line 8, column 'width': 'oops' is not a finite number"),
+        ("1.5,,\n" + ROWS, {}, "line 1, column '3': an empty cell is no label"),
+        (CLEAN + "1,2\n", {}, "line 7 has 2 cells, where the table has 3"),
+        (CLEAN + "1,2\n", {"target": "länge"}, "line 7 has 2 cells"),
+        (CLEAN + "1,2,NA\n", {}, "line 7, column 'kind': 'NA' is no label; --drop-unlabelled"),
+        ("x,y\n5,0\n7,1\n5,0.0\n7,1.0\n", {}, "'0' and '0.0', '1' and '1.0' are the same number"),
+        (CLEAN, {"weights": "länge"}, "line 3, column 'länge': '-2.25' is not a weight"),
+        (CLEAN + '1,2,"é\n3,4,é\n5,6,"é"\n', {}, "line 7 has an unmatched quote"),
+        (HEADER + '1,2,"a\nb"\n' + ROWS + "1,x,é\n", {}, "line 9, column 'width': 'x'"),
+        (HEADER + "1,,é\n", {"features": FEATURES}, "line 2, column 'width': a missing value"),
+        ("@relation iris\n@attribute x numeric\n", {}, "ARFF files are not read"),
+        ('[{"x": 1}]', {}, "JSON is read only as JSON Lines"),
         (CLEAN + "1,2,é,4\n", {}, "line 7 has a cell outside"),
         (MANY + "1,2,é,4,5,6\n", {}, f"line {AFTER_MANY} has a cell outside"),
         (MANY + "1,inf,é\n", {}, f"line {AFTER_MANY}, column 'width': 'inf'"),
@@ -142,7 +176,7 @@ def test_a_data_frames_own_names_and_row_numbers(read):
         ("a;b\n1.5;x\n3,5;y\n", {}, "both decimal marks"),
         ("oops,20,007\n" + ROWS, {}, "line 1 may be names or data"),
         ("0,1,2,3\n" + "5,3,1,0\n" * 3, {}, "line 1 may be names or data"),
-        (ROWS.replace(",", " "), {}, "--delimiter"),
+        (ROWS.replace(",", ":"), {}, "--delimiter"),
         (
             CLEAN,
             {"features": Features(1, ("height",))},
@@ -157,12 +191,43 @@ def test_a_fault_is_named_with_its_place(content, request_, message, read):
         read(content, **request_)
 
 
+def test_all_faults_are_named_in_one_run(read):
+    with pytest.raises(ValueError) as caught:
+        read(MANY + "x,1,é\n1,y,é\nz,1,\n1,2,é,4\n")
+    lines = [f"line {AFTER_MANY + k}" for k in range(4)]
+    long, first, second, label = caught.value.faults
+    assert lines[3] in long and lines[1] in second and f"{lines[2]}, column 'kind'" in label
+    assert f"{lines[0]}, column 'länge': 'x'" in first and f"'z' in {lines[2]}" in first
+
+
+def test_doubtful_labels_can_be_dropped_or_kept(read):
+    content = "x,y\n5,1\n7,NA\n6,2\n8,1.0\n"
+    assert read(content, verbatim=True).y.tolist() == ["1", "NA", "2", "1.0"]
+    data = read(content.replace("1.0", ""), drop_unlabelled=True)
+    assert (data.X.tolist(), data.y.tolist()) == ([[5], [6]], [1, 2])
+
+
+def test_json_lines(read):
+    rows = (
+        f'{{"länge": {a}, "width": {b}, "kind": "{k}"}}' for (a, b), k in zip(X, y, strict=True)
+    )
+    data = read("\n".join(rows), "data.txt")
+    assert (data.X.tolist(), data.y.tolist(), data.features) == (X, y, FEATURES)
+
+
+def test_a_wide_table(read):
+    cells = np.random.default_rng(0).integers(99, size=(12, 3000))
+    rows = [[f"g{j}" for j in range(3000)], *cells.astype(str)]
+    data = read("\n".join(map(",".join, rows)))
+    assert data.X.tolist() == cells[:, :-1].tolist()
+
+
 def test_options_settle_what_is_in_doubt(read):
     assert read("a;b\n1.200;x\n", decimal=",").X == 1200
     assert read("a;b\n1.200;x\n", decimal=".").X == 1.2
     assert len(read("0,1,2,3\n5,3,1,0\n", header=False).X) == 2
     assert len(read("0,1,2,3\n5,3,1,0\n", header=True).X) == 1
-    assert read(ROWS.replace(",", " "), delimiter=" ").X.tolist() == X
+    assert read(ROWS.replace(",", ":"), delimiter=":").X.tolist() == X
     data = read("7,1,2,3\n8,4,5,6\n", target="1", ignore=("2",), weights="4")
     assert (data.y.tolist(), data.X.tolist(), data.weights.tolist()) == ([7, 8], [[2], [5]], [3, 6])
 
@@ -192,15 +257,22 @@ def test_parquet_with_an_embedding(parquet):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ("nullif(i, 1) AS x, i AS y", "row 2, column 'x' is empty"),
-        ("i AS x, nullif(i, 2) AS y", "row 3, column 'y' is empty"),
-        ("DATE '2020-01-02' AS x, i AS y", "row 1, column 'x': '2020-01-02'"),
-        ("range(3 - i) AS x, i AS y", r"row 2, column 'x\[2\]' is empty"),
+        ("1 / (i - 1) AS x, i AS y", "row 2, column 'x': 'inf'"),
+        ("i AS x, nullif(i, 2) AS y", "row 3, column 'y': an empty cell"),
+        ("range(3 - i) AS x, i AS y", "row 2, column 'x' has 2 of 3 numbers"),
     ],
 )
 def test_a_fault_in_parquet_is_named(columns, message, parquet):
     with pytest.raises(ValueError, match=message):
         parquet(columns)
+
+
+def test_parquet_with_gaps_categories_and_other_types(parquet):
+    columns = "nullif(i, 1)::DECIMAL(4, 1) AS x, nullif(i = 0, true) AS flag, "
+    data = parquet(columns + "DATE '2020-01-02' + (i > 0)::INT AS day, i > 0 AS y")
+    assert data.features.names[2:5] == ("day=2020-01-02", "day=2020-01-03", "x is missing")
+    assert data.X.tolist() == [[0, 0, 1, 0, 0, 1], [1, 0, 0, 1, 1, 0], [2, 0, 0, 1, 0, 0]]
+    assert data.y.tolist() == ["false", "true", "true"]
 
 
 def test_without_pandas_the_install_command_is_given(read, monkeypatch):

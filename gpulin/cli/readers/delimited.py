@@ -10,9 +10,9 @@ import pandas
 
 from gpulin.cli.readers.columns import Heading, Roles
 from gpulin.cli.readers.dataset import MOST_FAULTS, Faults, Request
-from gpulin.cli.readers.layout import cell, decimal_mark, find_layout
+from gpulin.cli.readers.layout import decimal_mark, find_layout
 from gpulin.cli.readers.tables import Cells
-from gpulin.cli.readers.text import DELIMITERS, Row, Text, likeliest, sample_of
+from gpulin.cli.readers.text import DELIMITERS, Row, Text, cell, likeliest, sample_of
 from gpulin.inputs.cells import MISSING, Column, Distinct
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
@@ -108,7 +108,7 @@ class DelimitedTable:
         except (pandas.errors.ParserError, pandas.errors.ParserWarning) as error:
             faults = (self._misshapen(row, 0) for row in text.rows_from(layout.rows[0].line))
             raise Faults([*filter(None, faults)][:MOST_FAULTS] or [str(error)]) from error
-        return [_column(series) for _, series in frame.items()]
+        return [_column(series, j in typed) for j, series in frame.items()]
 
     def _rows_at(self, rows: np.ndarray) -> Iterator[tuple[int, Row]]:
         first = self.layout.rows[0].line
@@ -126,8 +126,8 @@ class DelimitedTable:
         return None
 
 
-def _column(series: pandas.Series) -> Column:
-    if series.dtype.kind in "fiub":
+def _column(series: pandas.Series, typed: bool) -> Column:
+    if series.dtype.kind in "fiub" and not typed:
         return series.to_numpy()
     codes, values = series.factorize()
     return Distinct(codes % (len(values) + 1), [*values.tolist(), None])

@@ -3,15 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 
-from gpulin.cli.readers.columns import USUAL_TARGETS
 from gpulin.cli.readers.dataset import Request
-from gpulin.cli.readers.text import Row, is_number
+from gpulin.cli.readers.header import MOST_JUDGED, are_row_names, is_header
+from gpulin.cli.readers.text import Row, cell, is_number
 from gpulin.inputs.cells import MISSING, folded, number_in
-
-MOST_JUDGED = 200
-"""Columns that a row is judged by. A wide table's first ones tell as much as all."""
 
 JUDGED_CELLS = 50_000
 
@@ -28,10 +24,6 @@ class TableLayout:
         return [str(j + 1) if self.header is None else cell(self.header, j) for j in self.columns]
 
 
-def cell(cells: list[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
-
-
 def find_layout(sample: list[Row], request: Request) -> TableLayout:
     if not sample:
         raise ValueError("it is empty")
@@ -46,7 +38,7 @@ def find_layout(sample: list[Row], request: Request) -> TableLayout:
     )
     # A title fills fewer cells than the header below it does, or has more words than any row.
     most = max(row.width for row in sample[start:])
-    filled = [sum(map(bool, row.cells)) * (len(row.cells) <= most) for row in sample[: start + 1]]
+    filled = [_filled(row) * (len(row.cells) <= most) for row in sample[: start + 1]]
     fullest = max(filled[:-1], default=0)
     top = filled.index(fullest) if 2 * fullest > filled[-1] else start
     if (named := _row_with_known_names(sample[: start + 1], request, filled[-1])) is not None:
@@ -55,7 +47,7 @@ def find_layout(sample: list[Row], request: Request) -> TableLayout:
         top -= 1
     has_header = request.header
     if has_header is None:
-        has_header = named is not None or _is_header(sample[top], sample[top + 1 :], numeric)
+        has_header = named is not None or is_header(sample[top], sample[top + 1 :], numeric)
     if has_header is None and (form := request.features and request.features.form):
         has_header = form.header
     if has_header is None:
@@ -81,6 +73,11 @@ def _balance(cells: Iterable[str]) -> int:
     return sum(1 if is_number(text) else -1 for text in cells if text not in MISSING)
 
 
+def _filled(row: Row) -> int:
+    """The corner above row names counts, though it is empty."""
+    return len(row.cells) if all(row.cells[1:]) else sum(map(bool, row.cells))
+
+
 def _is_title(row: Row, width: int, numeric: list[int]) -> bool:
     words = row.cells[0] not in MISSING and not any(map(is_number, row.cells))
     return len(row.cells) > width or (words and (row.width < width or numeric[:1] == [0]))
@@ -88,11 +85,8 @@ def _is_title(row: Row, width: int, numeric: list[int]) -> bool:
 
 def _lacks_a_name_for_row_names(header: Row, rows: list[Row]) -> bool:
     """As R writes a table."""
-    names = [row.cells[0] for row in rows]
-    short = all(row.width == header.width + 1 for row in rows) and header.cells[0] != ""
-    filled = any(len(row.cells) > header.width for row in rows)
-    whole = not any(is_number(name) and not name.isdecimal() for name in names)
-    return short and filled and whole and len(set(names)) == len(names)
+    short = header.cells[0] != "" and all(row.width == header.width + 1 for row in rows)
+    return short and any(len(row.cells) > header.width for row in rows) and are_row_names(rows)
 
 
 def _row_with_known_names(rows: list[Row], request: Request, width: int) -> int | None:
@@ -102,52 +96,6 @@ def _row_with_known_names(rows: list[Row], request: Request, width: int) -> int 
         if known and 2 * len(row.cells) > width and known <= set(map(folded, row.cells)):
             return i
     return None
-
-
-def _is_header(row: Row, below: list[Row], numeric: list[int]) -> bool | None:
-    """None if it could be either."""
-    judged = [j for j in range(len(row.cells)) if not MOST_JUDGED <= j < len(row.cells) - 5]
-    words = [j for j in judged if row.cells[j] not in MISSING and not is_number(row.cells[j])]
-    below_words = {j: Counter(cell(other.cells, j) for other in below) for j in words}
-    numbers = {j: x for j in numeric if (x := _value(cell(row.cells, j))) is not None}
-    recurring = [j for j in words if row.cells[j] in below_words[j]]
-    new = [j for j in words if j not in recurring]
-    odd = [j for j in new if j in numeric or 0 < 2 * len(below_words[j]) <= len(below)]
-    if not numbers:
-        return (
-            any(j in numeric for j in words) or len(new) > len(recurring) or None if new else False
-        )
-    if any(folded(row.cells[j]) in USUAL_TARGETS for j in new):
-        return True
-    # Columns are often named 0, 1, 2, ..., by year or by wavelength, and then look like data.
-    ordered = len(numbers) > 1 and all(a < b for a, b in pairwise(numbers.values()))
-    columns = {j: [_value(cell(other.cells, j)) for other in below[:50]] for j in numbers}
-    regular = _evenly_spaced(numbers.values())
-    regular = regular and not any(map(_evenly_spaced, zip(*columns.values(), strict=True)))
-    apart = all(_far_from(numbers[j], columns[j]) for j in numbers)
-    counts = all(b == a + 1 for a, b in pairwise(numbers.values()))
-    if ordered and ((odd and counts) or (new and (regular or apart)) or (regular and apart)):
-        return True
-    from_zero = counts and len(numbers) > 2 and numbers[min(numbers)] == 0
-    doubtful = ordered and (from_zero or (regular and len(numbers) > 4) or apart)
-    return None if doubtful or len(odd) > len(recurring) or set(odd) & {*numeric} else False
-
-
-def _value(text: str) -> float | None:
-    return number_in(text, ",") if (number := number_in(text, ".")) is None else number
-
-
-def _evenly_spaced(values: Iterable[float | None]) -> bool:
-    steps = [b - a for a, b in pairwise(x for x in values if x is not None)]
-    return len(steps) > 1 and max(steps) - min(steps) <= 1e-3 * abs(steps[0])
-
-
-def _far_from(value: float, others: list[float | None]) -> bool:
-    found = [x for x in others if x is not None]
-    if len(found) < 4:
-        return False
-    least, most = min(found), max(found)
-    return not 3 * least - 2 * most <= value <= 3 * most - 2 * least
 
 
 def decimal_mark(

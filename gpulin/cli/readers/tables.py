@@ -57,7 +57,7 @@ def read_table(table: Table, request: Request) -> Dataset:
         parsed = {j: encoding.parsed(k, cells.columns[j], spelling) for k, j in places}
     weights = None if roles.weights is None else Numbers.of(cells.columns[roles.weights], spelling)
 
-    advice = "; if it means none, give --missing, or for codes --categorical" * (not features)
+    advice = "; see --missing, --categorical or --ignore" * (not features)
     faults = [
         _Fault(j, own.bad, f"is not a finite number{advice}")
         for j, own in parsed.items()

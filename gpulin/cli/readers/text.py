@@ -91,5 +91,14 @@ def likeliest(candidates: Iterable[Text], lines: list[str]) -> Text:
     return max(candidates, key=fit)
 
 
+def cell(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
+
+
+def value_of(text: str) -> float | None:
+    """Under either decimal mark."""
+    return number_in(text, ",") if (number := number_in(text, ".")) is None else number
+
+
 def is_number(text: str) -> bool:
-    return text.isdecimal() or any(number_in(text, mark) is not None for mark in ".,")
+    return text.isdecimal() or value_of(text) is not None
