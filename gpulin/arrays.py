@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -39,6 +38,8 @@ def host_view(array: Any) -> np.ndarray:
     if is_tensor(array):
         array = array.detach()
         if array.dtype == (torch := sys.modules["torch"]).bfloat16:
+            import ml_dtypes  # slow to import, and seldom needed
+
             return array.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return np.asarray(array)
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import scipy.sparse
 
@@ -26,7 +25,11 @@ def relative_error(found: Any, expected: Any, least: float = 0.0) -> float:
 
 
 def dtype_named(name: str | np.dtype) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if isinstance(name, str) and name == "bfloat16" else name)
+    if isinstance(name, str) and name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)

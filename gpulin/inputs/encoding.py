@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from numpy.lib.stride_tricks import as_strided
 
 from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling, cell_at, folded, number_in
 from gpulin.inputs.frames import column_of, feature_labels, headings, stacked
 
-CACHED_ENTRIES = 1 << 16
-"""Columns become rows in blocks that stay in the cache."""
+LARGE_ENTRIES = 1 << 22
+"""From here X stays column by column: to turn it costs a third of reading it, and gains nothing."""
 
 SPARSE_WIDTH = 16
 """Features a column, from which X is kept sparse."""
@@ -78,8 +79,12 @@ class Encoding:
         flags = [np.zeros(n, bool) if own is None else own for own in gaps]
         if sum(block.shape[1] for block in blocks) < SPARSE_WIDTH * len(columns):
             categories = [own for block in blocks for own in block.toarray("F").T]
-            return as_rows(numbers + categories + flags)
-        parts = [*([as_rows(numbers)] if numbers else []), *blocks, *(f[:, None] for f in flags)]
+            return side_by_side(numbers + categories + flags)
+        parts = [
+            *([side_by_side(numbers)] if numbers else []),
+            *blocks,
+            *(f[:, None] for f in flags),
+        ]
         return scipy.sparse.hstack([*map(scipy.sparse.csr_array, parts)], "csr", np.float64)
 
     def of_frame(self, frame: Any, form: FileForm) -> Any:
@@ -130,15 +135,18 @@ def _one_hot(cells: Distinct, categories: np.ndarray, spelling: Spelling) -> Cat
     return Categories(flags[cells.codes], gaps if gaps.any() else None, unseen)
 
 
-def as_rows(columns: list[np.ndarray]) -> np.ndarray:
+def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
     """In float32 if that holds every column exactly, and they are not all flags."""
-    types = {column.dtype for column in columns} - {np.dtype(bool)}
-    dtype = np.result_type(np.float32, *types) if types else np.float64
-    X = np.empty((len(columns[0]), len(columns)), dtype)
-    step = max(CACHED_ENTRIES // len(columns), 512)
-    for start in range(0, len(X), step):
-        X[start : start + step] = np.array([c[start : start + step] for c in columns], dtype).T
-    return X
+    types, first = {column.dtype for column in columns}, columns[0]
+    dtype = np.result_type(np.float32, *types) if types - {np.dtype(bool)} else np.dtype(float)
+    if len(first) * len(columns) < LARGE_ENTRIES:
+        return np.ascontiguousarray(np.array(columns, dtype).T)
+    steps = np.diff([column.ctypes.data for column in columns])
+    shared = all(c.base is first.base is not None and c.strides == first.strides for c in columns)
+    if shared and types == {dtype} and len(set(steps)) == 1 and steps[0] > 0:
+        # The reader has laid them out as a matrix already.
+        return as_strided(first, (len(first), len(columns)), (*first.strides, steps[0]))
+    return np.array(columns, dtype).T
 
 
 def places_by_name(names: Sequence[str], wanted: Any) -> list[int]:

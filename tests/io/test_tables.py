@@ -8,6 +8,7 @@ import pytest
 from gpulin.cli.readers.dataset import Features, Request
 from gpulin.cli.readers.formats import read_dataset
 from gpulin.cli.readers.text import SAMPLE_ROWS
+from gpulin.inputs.encoding import side_by_side
 
 HEADER = "länge,width,kind\n"
 ROWS = "1.5,20,007\n-2.25,31,é\n3,1200,007\n4.5,7,é\n5e-1,8,007\n"
@@ -213,6 +214,16 @@ def test_json_lines(read):
     )
     data = read("\n".join(rows), "data.txt")
     assert (data.X.tolist(), data.y.tolist(), data.features) == (X, y, FEATURES)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0], [0, 1, 3]])
+@pytest.mark.parametrize("layout", "CF")
+def test_large_columns_are_copied_only_if_they_are_no_matrix(order, layout, monkeypatch):
+    monkeypatch.setattr("gpulin.inputs.encoding.LARGE_ENTRIES", 0)
+    whole = np.arange(20.0).reshape(5, 4).copy(layout)
+    found = side_by_side([whole[:, j] for j in order])
+    assert found.tolist() == whole[:, order].tolist()
+    assert np.shares_memory(found, whole) == (order == [0, 1, 2])
 
 
 def test_a_wide_table(read):

@@ -1,5 +1,6 @@
 """Parquet and JSON Lines, read by one call of pyarrow."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from gpulin.inputs.cells import Column, Distinct
 class ArrowTable:
     def __init__(self, path: Path, kind: str) -> None:
         try:
-            with pyarrow.OSFile(str(path)) if kind == "Parquet" else open_data(path) as file:
-                parquet = kind == "Parquet" and pyarrow.parquet.ParquetFile(file)
-                table = parquet.read() if parquet else pyarrow.json.read_json(file)
+            if kind == "Parquet":
+                table = pyarrow.parquet.ParquetFile(path.absolute(), memory_map=True).read()
+            else:
+                with open_data(path) as file:
+                    table = pyarrow.json.read_json(file)
         except pyarrow.ArrowException as error:
             raise ValueError(f"it cannot be read as {kind}: {error}") from error
         if not len(table):
@@ -33,17 +36,28 @@ class ArrowTable:
             list(names),
             text={k for k, own in enumerate(self.columns) if not _is_numeric(own)},
             index={k for k, name in enumerate(names) if name in index},
-            sample=lambda k: (
-                [str(value) for value in self.columns[k][:1000].tolist()]
-                if isinstance(self.columns[k], np.ndarray)
-                else [_typed(value) for value in self.columns[k][:1000].to_pylist()]
-            ),
+            sample=lambda k: _distinct(self.columns[k][:1000]).values,
         )
 
     def read(self, roles: Roles) -> Cells:
-        columns = {k: _cells(self.columns[k]) for k in roles.numbers}
-        columns |= {k: _distinct(pyarrow.chunked_array([self.columns[k]])) for k in roles.typed}
+        floats = [k for k in roles.numbers if _is_plain_float(self.columns[k])]
+        columns = dict(zip(floats, _as_block([self.columns[k] for k in floats]), strict=True))
+        columns |= {k: _cells(self.columns[k]) for k in roles.numbers if k not in columns}
+        columns |= {k: _distinct(self.columns[k]) for k in roles.typed}
         return Cells(columns, lambda rows: [f"row {row + 1}" for row in rows], [])
+
+
+def _is_plain_float(column: Any) -> bool:
+    return not isinstance(column, np.ndarray) and types.is_floating(column.type)
+
+
+def _as_block(columns: list[Any]) -> list[Column]:
+    """Rows of one array, so that X needs no second copy."""
+    pieces = [[part.to_numpy(zero_copy_only=False) for part in own.chunks] for own in columns]
+    if not pieces:
+        return []
+    dtype = np.result_type(np.float32, *{own[0].dtype for own in pieces})
+    return list(np.concatenate([*chain(*pieces)], dtype=dtype).reshape(len(pieces), -1))
 
 
 def _is_numeric(column: Any) -> bool:
@@ -78,6 +92,7 @@ def _cells(column: Any) -> Column:
 
 
 def _distinct(column: Any) -> Distinct:
+    column = pyarrow.chunked_array([column])
     if types.is_nested(column.type):
         return Distinct.of(np.array([_typed(value) for value in column.to_pylist()], object))
     if types.is_dictionary(column.type):

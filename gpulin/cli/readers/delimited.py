@@ -29,6 +29,8 @@ class DelimitedTable:
         lines, usual = text.first_lines(), self.form.delimiter if self.form else None
         marks = [request.delimiter] if request.delimiter else [*filter(None, (usual, *DELIMITERS))]
         self.text = likeliest((replace(text, delimiter=mark) for mark in marks), lines)
+        # To skip spaces after a delimiter makes pandas a fifth slower.
+        self.spaced = any(f"{self.text.delimiter} " in line for line in lines)
         self.layout = layout = find_layout(sample_of(self.text, lines), request)
         self.heading = Heading(
             layout.names,
@@ -97,7 +99,7 @@ class DelimitedTable:
                     names=range(width),
                     index_col=False,
                     skip_blank_lines=False,
-                    skipinitialspace=True,
+                    skipinitialspace=self.spaced,
                     decimal=mark or ".",
                     keep_default_na=False,
                     na_values=MISSING,

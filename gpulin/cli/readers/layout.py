@@ -9,7 +9,7 @@ from gpulin.cli.readers.header import MOST_JUDGED, are_row_names, is_header
 from gpulin.cli.readers.text import Row, cell, is_number
 from gpulin.inputs.cells import MISSING, folded, number_in
 
-JUDGED_CELLS = 50_000
+JUDGED_CELLS = 5000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def find_layout(sample: list[Row], request: Request) -> TableLayout:
         raise ValueError("it is empty")
     body = sample[len(sample) // 2 :]  # below any title
     width = max(len(row.cells) for row in body)
-    body = body[-max(JUDGED_CELLS // width, 1) :]
+    body = body[-max(JUDGED_CELLS // width, 3) :]
     balances = [_balance(cell(row.cells, j) for row in body) for j in range(width)]
     numeric = [j for j in range(width) if balances[j] > 0][:MOST_JUDGED]
     start = next(
