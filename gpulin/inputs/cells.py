@@ -37,7 +37,9 @@ class Distinct(NamedTuple):
             values, codes = np.unique(cells, return_inverse=True)
             return cls(codes, values.tolist())
         places: dict[Any, int] = {}
-        listed = (cells.astype(str) if cells.dtype.kind in "Mm" else cells).tolist()
+        listed = (
+            cells.astype(f"{kind}8[us]") if (kind := cells.dtype.kind) in "Mm" else cells
+        ).tolist()
         numbered = [places.setdefault(cell, len(places)) for cell in listed]
         return cls(np.array(numbered, np.intp), list(places))
 
@@ -120,3 +122,9 @@ def label_text(label: Any) -> str:
 def folded(name: str) -> str:
     """Without the differences that a reader cannot see or would not mind."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def loosely(text: str, decimal: str | None = None) -> str | float:
+    """The same for labels or categories that may be one: Cat and cat., or 007 and 7.0."""
+    number = number_in(text, decimal) if text[-1:].isdecimal() else None
+    return folded(text).removesuffix(" 00:00:00").rstrip(".") if number is None else number

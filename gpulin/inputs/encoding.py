@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
 
-from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling, cell_at, folded, number_in
-from gpulin.inputs.frames import column_of, feature_labels, headings, stacked
+from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling, cell_at, folded, loosely
+from gpulin.inputs.frames import column_of, feature_labels, headings, stacked, vector_widths
 
 LARGE_ENTRIES = 1 << 22
 """From here X stays column by column: to turn it costs a third of reading it, and gains nothing."""
@@ -104,8 +104,7 @@ class Encoding:
             if (order := next((own for own in known if len(own) == len(names)), None)) is None:
                 raise ValueError(f"X has {len(names)} columns, and the fit's file {len(known[1])}")
             places = places_by_name(order, self.columns)
-        whole = (stacked(column_of(frame, j), "X") for j in range(len(headings(frame) or ())))
-        cells = [own for table in whole for own in table.reshape(len(table), -1).T]
+        cells = _columns_at(frame, places)
         spelling = Spelling(form.decimal, form.missing)
         columns = [self.parsed(k, cells[j], spelling) for k, j in enumerate(places)]
         for own, j in zip(columns, places, strict=True):
@@ -115,12 +114,22 @@ class Encoding:
         return self.matrix(columns)
 
 
+def _columns_at(frame: Any, places: list[int]) -> dict[int, np.ndarray]:
+    """By their places among the `feature_labels`."""
+    widths, wanted, first = vector_widths(frame), set(places), 0
+    cells: dict[int, np.ndarray] = {}
+    for j in range(len(headings(frame) or ())):
+        if j in widths:
+            cells.update(enumerate(stacked(column_of(frame, j), "X").T, first))
+        elif first in wanted:
+            cells[first] = np.asarray(column_of(frame, j))
+        first += widths.get(j, 1)
+    return cells
+
+
 def _one_hot(cells: Distinct, categories: np.ndarray, spelling: Spelling) -> Categories:
     """A cell that is no category may be one in another letter case, or 7 for 007."""
     from sklearn.preprocessing import OneHotEncoder
-
-    def loosely(text: str) -> Any:
-        return folded(text) if (number := number_in(text, None)) is None else number
 
     texts, known = [spelling.text(value) for value in cells.values], set(categories)
     if not known.issuperset(filter(None, texts)):

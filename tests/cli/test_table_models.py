@@ -91,6 +91,16 @@ def test_a_data_frame_gives_the_files_predictions(form, birds, run):
     assert model.predict(form(birds)).tolist() == labels
 
 
+def test_a_frame_with_dates_and_vectors_matches_its_parquet_file(birds, run):
+    birds["day"] = pd.to_datetime("2020-01-01") + pd.to_timedelta(birds.index // 40, "D")
+    birds.insert(0, "song", list(np.random.default_rng(0).normal(size=(120, 2))))
+    birds.to_parquet("birds.parquet")
+    run("train birds.parquet --target species -o model")
+    lines = run("predict model birds.parquet --proba").out.splitlines()
+    expected = np.array([line.split()[1:] for line in lines], float)
+    assert gpulin.load("model").predict_proba(birds) == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_loaded_model_keeps_its_table_until_it_is_fitted_anew(birds, run):
     run("train birds.csv --target species -o model")
     model = gpulin.load("model")

@@ -90,7 +90,6 @@ def test_a_missing_number_is_the_mean_with_a_flag(word, read):
     ("cells", "categories"),
     [
         (["red", "blue", " red"] * 20, ["blue", "red"]),
-        (["Aa", "AA", "aa"] * 20, ["AA", "Aa", "aa"]),
         (["2", "4", "more"] * 20, ["2", "4", "more"]),
         (["0"] * 50 + ["1"] * 5 + ["3+"] * 5, ["0", "1", "3+"]),
     ],
@@ -99,6 +98,23 @@ def test_categories_are_one_hot(cells, categories, read):
     data = read(beside(cells))
     assert data.features.names == ("x", *(f"c={name}" for name in categories))
     assert data.X[:, 1:].tolist() == [[cell.strip() == c for c in categories] for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "count"),
+    [
+        (["Male", "MALE", "male."], 1),
+        (["é", "e\N{COMBINING ACUTE ACCENT}"], 1),
+        (["1", "1.0"], 1),
+        (["AA", "Aa", "aa"], 3),
+        (["AABB", "AaBb"], 2),
+        (["7", "007"], 2),
+    ],
+)
+def test_spellings_of_a_word_are_one_category_but_codes_are_not(spellings, count, read):
+    with pytest.warns(UserWarning, match="one category" if count == 1 else "two categories"):
+        data = read(beside([*spellings, "other"] * (N // (len(spellings) + 1))))
+    assert data.X.shape == (N, 2 + count) and (data.X[:, 1:].sum(axis=1) == 1).all()
 
 
 @pytest.mark.parametrize(

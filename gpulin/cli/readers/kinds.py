@@ -2,12 +2,14 @@
 
 import math
 import re
+import unicodedata
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from gpulin.cli.readers.columns import Roles
-from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling
+from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling, loosely
 from gpulin.inputs.encoding import Categories, Encoding, some_of
 
 IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|idx|index|no|nr|num|number|row|key)\.?|#)|.*[a-z]I[dD]")
@@ -34,7 +36,7 @@ def learn_encoding(
             if len(counts) == rows > 1 or len(counts) > max(2 * FEW_ROWS, rows / 2):
                 reason = "text that seldom repeats"
             if counts and (not reason or j in roles.forced):
-                categories[j] = np.array(sorted(counts), object)
+                categories[j] = np.array(sorted(_one_spelling_each(counts, names[j])), object)
                 continue
         elif not math.isnan((column := Numbers.of(own, spelling)).mean) or column.bad is not None:
             alone = len(roles.columns) == 1
@@ -94,6 +96,27 @@ def _category_counts(cells: Distinct, spelling: Spelling) -> dict[str, int]:
         if count and (text := spelling.text(value)) is not None:
             counts[text] = counts.get(text, 0) + count
     return counts
+
+
+def _one_spelling_each(counts: dict[str, int], name: str) -> list[str]:
+    """Male and MALE become the commoner of the two. Codes such as Aa and AA, or 007 and 7, stay."""
+    groups: dict[object, list[str]] = {}
+    for text in sorted(counts, key=counts.__getitem__, reverse=True):
+        groups.setdefault(loosely(text), []).append(text)
+    categories, verdicts = [], {}
+    for key, group in groups.items():
+        plain = [unicodedata.normalize("NFKC", text).rstrip(".") for text in group]
+        recased = all(t in (t.lower(), t.upper(), t.title(), t.capitalize()) for t in plain)
+        word = isinstance(key, str) and len(set(key)) > 1 and recased
+        same = (
+            word or len(set(plain)) == 1 or not (isinstance(key, str) or "".join(plain).isdecimal())
+        )
+        categories += group[:1] if same else group
+        if len(group) > 1:
+            verdicts["one category" if same else "two categories"] = group
+    for verdict, (first, second, *_) in verdicts.items():
+        warnings.warn(f"in column {name!r}, {first!r} and {second!r} are {verdict}", stacklevel=1)
+    return categories
 
 
 def _counts_rows(column: Numbers, name: str, first: bool, alone: bool) -> bool:

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from gpulin.inputs.cells import Distinct, folded, number_in
+from gpulin.inputs.cells import Distinct, loosely, number_in
 
 WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 """Spelt as Python prints it, so that nothing is lost by making it an integer."""
@@ -29,8 +29,7 @@ def twin_labels(labels: set[str], decimal: str | None) -> list[str]:
     """Spellings of one number. Other labels that look alike, as 007 and 7 do, get a warning."""
     groups: dict[object, list[str]] = {}
     for label in sorted(labels):
-        number = number_in(label, decimal) if label[-1:].isdecimal() else None
-        groups.setdefault(folded(label).rstrip(".") if number is None else number, []).append(label)
+        groups.setdefault(loosely(label, decimal), []).append(label)
     twins: list[str] = []
     alike: list[str] = []
     for key, group in groups.items():
