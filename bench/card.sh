@@ -7,7 +7,7 @@
 # Without a step, all run. One that fails or is cut off is reported, and the rest still run. Runs
 # add to the same files: steps.txt, four logs, results.jsonl, table.txt and roofline.png.
 set -u
-steps=(check paths kernel-tests softmax-peers hinge-peers scores fits fit-tests large-tests
+steps=(check paths kernel-tests softmax-peers hinge-peers scores fits torch-loss fit-tests large-tests
   memcheck racecheck streaming softmax-random hinge-random)
 out=$(realpath -m "${1:?name a folder for the results, and any of: ${steps[*]}}")
 shift
@@ -63,6 +63,7 @@ for step in "${wanted[@]}"; do
     *-peers) bench "test_shape and gpu- and ${step%-peers}" ;;
     scores) bench "(test_scores or test_sparse) and gpu-" ;;
     fits) bench test_fit_gpu ;;
+    torch-loss) bench "test_torch_loss and gpu" ;;
     fit-tests) tests tests/training tests/scaling tests/pytorch ;;
     large-tests) tests tests/cuda/test_cuda_large.py ;;
     memcheck | racecheck) sanitize "$step" ;;

@@ -57,7 +57,7 @@ def examples_in(
     That is each row's place among the classes; its count, for candidates; or for a multi-label
     model its sparse row of flags, with a last column for the labels that training lacked.
     """
-    if data.label_sets is not None and not multi_label:
+    if data.y is not None and data.label_sets is not None and not multi_label:
         raise ValueError(f"{source} has several labels in a row, but the model takes one")
     if data.candidates is not None:
         offers, names = Candidates(data.X, data.candidates), data.features.names

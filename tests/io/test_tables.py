@@ -208,6 +208,14 @@ def test_doubtful_labels_can_be_dropped_or_kept(read):
     assert (data.X.tolist(), data.y.tolist()) == ([[5], [6]], [1, 2])
 
 
+def test_a_row_of_missing_values_is_predicted_and_an_empty_one_is_pointed_out(read):
+    with pytest.warns(UserWarning) as warned:
+        data = read(
+            "länge,width\n1,2\nNA,NA\n,\n\n3,4\n", features=read(CLEAN).features, labelled=False
+        )
+    assert len(data.X) == 3 and "1 rows of empty cells, as line 4" in str(warned[0].message)
+
+
 def test_json_lines(read):
     rows = (
         f'{{"länge": {a}, "width": {b}, "kind": "{k}"}}' for (a, b), k in zip(X, y, strict=True)

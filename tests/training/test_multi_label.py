@@ -7,6 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpulin import Trainer, load
+from gpulin.fitting.many.job import Job
 from tests.training.oracles import blobs
 
 ONE_VS_ALL = ["ova_logistic", "ova_hinge", "ova_squared_hinge"]
@@ -85,3 +86,18 @@ def test_bad_labels_name_their_column():
         trainer.fit(X, frame.assign(c=np.nan))
     with pytest.raises(ValueError, match="needs fit"):
         trainer.partial_fit(X, Y)
+
+
+def test_ctrl_c_keeps_the_labels_that_are_done(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    whole, run = Trainer("ova_logistic").fit(X, X > 0), Job.run
+
+    def interrupted(job, members, deliver):
+        run(job, members[:2], deliver)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Job, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        (model := Trainer("ova_logistic")).fit(X, X > 0)
+    assert (model.predict(X) == whole.predict(X) * [1, 1, 0]).all()
+    assert model.report_.stop_reason == "interrupted" and not model.report_.converged

@@ -16,17 +16,6 @@ from gpulin.inputs.encoding import Encoding, FileForm
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-MOST_FAULTS = 30
-
-
-class Faults(ValueError):
-    """All that is wrong with a file, a line for each."""
-
-    def __init__(self, lines: Sequence[str]) -> None:
-        self.faults = lines
-        super().__init__("\n".join(lines))
-
-
 @dataclass(frozen=True)
 class Features:
     """The columns of X, which a later file must supply in the same order."""

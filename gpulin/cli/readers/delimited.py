@@ -9,7 +9,8 @@ import numpy as np
 import pandas
 
 from gpulin.cli.readers.columns import Heading, Roles
-from gpulin.cli.readers.dataset import MOST_FAULTS, Faults, Request
+from gpulin.cli.readers.dataset import Request
+from gpulin.cli.readers.faults import MOST_FAULTS, Faults
 from gpulin.cli.readers.layout import decimal_mark, find_layout
 from gpulin.cli.readers.tables import Cells
 from gpulin.cli.readers.text import DELIMITERS, Row, Text, cell, likeliest, sample_of
@@ -50,28 +51,13 @@ class DelimitedTable:
         # A quote that is never closed would pair with the next, and swallow the rows between.
         texts = (v for own in columns if isinstance(own, Distinct) for v in own.values)
         self.multiline = any(isinstance(v, str) and ("\n" in v or "\r" in v) for v in texts)
-        # pandas reads NA, an empty cell and one that is not there alike. Such rows get a look.
         last = places[max(*roles.numbers, *roles.typed, 0)]
-        typed = {j: Distinct.of(columns[j]) for j in (places[k] for k in roles.typed)}
-        doubtful = ~np.logical_and.reduce([_filled(columns[j]) for j in {last, *typed}])
-        for j in set(range(len(columns))) - set(places):
-            doubtful |= _filled(columns[j])
-        kept = np.ones(len(doubtful), bool)
-        faults: list[str] = []
-        spellings: dict[tuple[int, str], int] = {}
-        for row, found in self._rows_at(np.flatnonzero(doubtful)):
-            faults += filter(None, [fault := self._misshapen(found, last)])
-            kept[row] = found.cells and not fault
-            for j, (codes, values) in typed.items():
-                if values[codes[row]] is None:
-                    codes[row] = spellings.setdefault(
-                        (j, word := cell(found.cells, j)), len(values)
-                    )
-                    values += [word] * (codes[row] == len(values)).item()
-        columns = [typed.get(j, own) for j, own in enumerate(columns)]
+        kept, faults = self._reviewed(columns, last, [places[k] for k in roles.typed])
         rows = np.flatnonzero(kept)
-        if len(rows) + len(faults) < len(layout.rows):
-            raise ValueError(f"only {len(rows)} of its rows can be read; check its quotes")
+        if not len(rows) or len(rows) + len(faults) < len(layout.rows):
+            raise Faults(
+                faults[:MOST_FAULTS] or [f"only {len(rows)} rows can be read; check its quotes"]
+            )
         taken = {k: columns[places[k]] for k in (*roles.numbers, *roles.typed)}
         if not kept.all():
             taken = {k: _taken(own, rows) for k, own in taken.items()}
@@ -111,6 +97,37 @@ class DelimitedTable:
             faults = (self._misshapen(row, 0) for row in text.rows_from(layout.rows[0].line))
             raise Faults([*filter(None, faults)][:MOST_FAULTS] or [str(error)]) from error
         return [_column(series, j in typed) for j, series in frame.items()]
+
+    def _reviewed(
+        self, columns: list[Column], last_used: int, typed: list[int]
+    ) -> tuple[np.ndarray, list[str]]:
+        """Flags for the rows of data, and the faults of the others that are not blank.
+
+        pandas reads NA, an empty cell and one that is not there alike, so such rows are looked up.
+        The `typed` columns get their words back.
+        """
+        doubtful = ~np.logical_and.reduce([_filled(columns[j]) for j in {last_used, *typed}])
+        for j in set(range(len(columns))) - set(self.layout.columns):
+            doubtful |= _filled(columns[j])
+        kept, faults, empty = np.ones(len(doubtful), bool), [], []
+        words: dict[int, dict[str, int]] = {j: {} for j in typed}
+        for row, found in self._rows_at(np.flatnonzero(doubtful)):
+            if fault := self._misshapen(found, last_used):
+                faults.append(fault)
+            elif not found.cells and found.width > 1:
+                empty.append(found.line)
+            kept[row] = found.cells and not fault
+            for j, known in words.items():
+                codes, values = Distinct.of(columns[j])
+                if values[codes[row]] is None:
+                    if (word := cell(found.cells, j)) not in known:
+                        known[word] = len(values)
+                        values.append(word)
+                    codes[row] = known[word]
+        if empty and not self.request.labelled:  # the answers will not line up with the file
+            message = f"{len(empty):,} rows of empty cells, as line {empty[0]}, get no prediction"
+            warnings.warn(f"{message}; write NA in a cell to have one", stacklevel=1)
+        return kept, faults
 
     def _rows_at(self, rows: np.ndarray) -> Iterator[tuple[int, Row]]:
         first = self.layout.rows[0].line

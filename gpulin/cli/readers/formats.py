@@ -12,7 +12,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gpulin.cli.readers.dataset import Dataset, Faults, Request, open_data
+from gpulin.cli.readers.dataset import Dataset, Request, open_data
+from gpulin.cli.readers.faults import Faults
 from gpulin.cli.readers.npz import read_npz
 from gpulin.cli.readers.svmlight import QUERY, QUERY_OPTIONS, read_svmlight
 from gpulin.cli.readers.tables import Table, read_table

@@ -12,7 +12,7 @@ from gpulin.cli.readers.columns import Roles
 from gpulin.inputs.cells import Column, Distinct, Numbers, Spelling, loosely
 from gpulin.inputs.encoding import Categories, Encoding, some_of
 
-IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|idx|index|no|nr|num|number|row|key)\.?|#)|.*[a-z]I[dD]")
+IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no|nr|number)\.?|idx|index|row|key|#)|.*[a-z]I[dD]")
 
 FEW_ROWS = 10
 """In fewer, a real feature may well count 1, 2, 3."""
@@ -105,18 +105,21 @@ def _one_spelling_each(counts: dict[str, int], name: str) -> list[str]:
         groups.setdefault(loosely(text), []).append(text)
     categories, verdicts = [], {}
     for key, group in groups.items():
-        plain = [unicodedata.normalize("NFKC", text).rstrip(".") for text in group]
-        recased = all(t in (t.lower(), t.upper(), t.title(), t.capitalize()) for t in plain)
-        word = isinstance(key, str) and len(set(key)) > 1 and recased
-        same = (
-            word or len(set(plain)) == 1 or not (isinstance(key, str) or "".join(plain).isdecimal())
-        )
+        same = len(group) == 1 or _are_one(group, key)
         categories += group[:1] if same else group
         if len(group) > 1:
             verdicts["one category" if same else "two categories"] = group
     for verdict, (first, second, *_) in verdicts.items():
         warnings.warn(f"in column {name!r}, {first!r} and {second!r} are {verdict}", stacklevel=1)
     return categories
+
+
+def _are_one(spellings: list[str], key: object) -> bool:
+    plain = {unicodedata.normalize("NFKC", text).rstrip(".") for text in spellings}
+    if not isinstance(key, str):
+        return not "".join(plain).isdecimal()
+    recased = all(t in (t.lower(), t.upper(), t.title(), t.capitalize()) for t in plain)
+    return len(plain) == 1 or (recased and len(set(key)) > 1)
 
 
 def _counts_rows(column: Numbers, name: str, first: bool, alone: bool) -> bool:
@@ -129,12 +132,11 @@ def _counts_rows(column: Numbers, name: str, first: bool, alone: bool) -> bool:
         return False
     if ends % 1 or (values % 1).any():
         return False
-    steps, distinct = np.diff(values.astype(np.float64)), len(np.unique(values))
-    if named and (distinct == n or distinct > max(0.9 * n, FEW_ROWS)):
-        return (distinct == n and not steps.std()) or n >= FEW_ROWS or "id" in name.lower()
-    if not first:
-        return distinct == n and bool((np.abs(steps) == 1).all())
-    sifted = n >= 2 * FEW_ROWS and (
-        (steps > 0).all() or (values.min() >= 0 and np.ptp(values) < 2 * n)
-    )
-    return distinct == n and bool(np.ptp(values) == n - 1 or sifted)
+    steps, distinct = np.diff(values := values.astype(np.float64)), len(np.unique(values))
+    if distinct < n:
+        return bool(named) and distinct > max(0.9 * n, FEW_ROWS)
+    if (np.abs(steps) == 1).all() or (named and n >= FEW_ROWS):
+        return True
+    # Real measurements would repeat, or lie further apart.
+    most_range = n if n < 2 * FEW_ROWS else 5 * n if (steps > 0).all() else 2 * n
+    return name.lower() == "id" or bool((first or named) and np.ptp(values) < most_range)

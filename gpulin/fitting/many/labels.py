@@ -43,7 +43,13 @@ def fit_labels_in(job: Job, members: list[Member], classes: np.ndarray) -> Fit:
     started = time.perf_counter()
     fits = {m: fit for m, member in enumerate(members) if (fit := _if_constant(job, member))}
     rest = [m for m in range(len(members)) if m not in fits]
-    job.run([members[m] for m in rest], lambda place, fit: fits.update({rest[place]: fit}))
+    try:
+        job.run([members[m] for m in rest], lambda place, fit: fits.update({rest[place]: fit}))
+    except KeyboardInterrupt:
+        if not fits.keys() & rest:
+            raise
+        undone = (m for m in rest if m not in fits)
+        fits |= {m: _constant(job, members[m], UNSEEN_SCORE, Stop.INTERRUPTED) for m in undone}
     return _as_one([fits[m] for m in range(len(members))], classes, time.perf_counter() - started)
 
 
@@ -53,10 +59,13 @@ def _if_constant(job: Job, member: Member) -> Fit | None:
     if (absent and present) or (member.count and not member.form.intercept):
         return None
     job.bar.advance()
+    return _constant(job, member, UNSEEN_SCORE * (int(absent) - int(present)), Stop.NO_MISTAKES)
+
+
+def _constant(job: Job, member: Member, score: float, stop: Stop) -> Fit:
     coef = np.zeros((1, job.X.shape[1]), arithmetic_dtype(job.X.dtype))
-    intercept = np.full(1, UNSEEN_SCORE * (int(absent) - int(present)), coef.dtype)
-    stop = Stop.NO_MISTAKES
-    report = Report(job.backend.name, True, stop.value, 0.0, 0.0, 0.0, 0, [Iteration(0, 0, 0, 0)])
+    intercept, history = np.full(1, score, coef.dtype), [Iteration(0, 0, 0, 0)]
+    report = Report(job.backend.name, stop.converged, stop.value, 0.0, 0.0, 0.0, 0, history)
     return Fit(Model(member.options.loss, member.classes, coef, intercept), report, stop)
 
 
@@ -64,7 +73,9 @@ def _as_one(fits: list[Fit], classes: np.ndarray, seconds: float) -> Fit:
     models, reports = [fit.model for fit in fits], [fit.report for fit in fits]
     coef, intercept = np.vstack([m.coef for m in models]), np.hstack([m.intercept for m in models])
     model = Model(models[0].loss, classes, coef, intercept, multi_label=True)
-    worst = min(fits, key=lambda fit: (fit.stop.converged, -fit.report.iterations))
+    worst = min(
+        fits, key=lambda f: (f.stop is not Stop.INTERRUPTED, f.stop.converged, -f.report.iterations)
+    )
     value, passes = sum(r.objective for r in reports), max(r.passes for r in reports)
     last = Iteration(value, max(report.history[-1].gap for report in reports), passes, seconds)
     report = replace(worst.report, objective=value, passes=passes, seconds=seconds, history=[last])
