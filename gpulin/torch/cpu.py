@@ -5,6 +5,7 @@ took over three times as long on a layer of 1,000 classes.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,16 +19,20 @@ from gpulin.torch.batch import MASKED, Batch, Results
 CHUNK_ENTRIES = 1 << 20
 """Scores and features in a chunk that stays in cache."""
 
-FEW_SCORES = 1 << 14
-"""PyTorch shares no smaller operation among threads, and NumPy's calls cost a third as much."""
+TINY_WORK = 1 << 18
+"""Multiply-adds in a product that OpenBLAS leaves to one thread. The calls are then most of the
+time, and NumPy's cost a third as much as PyTorch's."""
 
 
+@np.errstate(all="ignore")
 def one_pass(batch: Batch, wanted: list[bool], by_row: bool) -> Results:
     (n, d), K, W = batch.X.shape, batch.W.shape[0], batch.W
     W = W.float() if W.dtype.itemsize == 2 else W
+    live = _live_rows(batch.weights)
+    if 0 < n * d * K <= TINY_WORK and live is None:
+        return _in_numpy(batch, W, wanted, by_row)
     # Every chunk reads W twice and rewrites dW, so its scores may be nearly as large as they are.
     step = max(CHUNK_ENTRIES // (K + d), min(max(3 * d // 4, 32), 512))
-    live = _live_rows(batch.weights)
     count = n if live is None else len(live)
     scratch = W.new_empty(min(count, step) * K)
     dX = (W.new_empty if live is None else W.new_zeros)(n, d) if wanted[0] else None
@@ -45,6 +50,40 @@ def one_pass(batch: Batch, wanted: list[bool], by_row: bool) -> Results:
     return torch.from_numpy(values if by_row else np.asarray(values.sum())), dX, dW, db
 
 
+def _in_numpy(batch: Batch, weights: Tensor, wanted: list[bool], by_row: bool) -> Results:
+    X, W = _features(batch, weights).numpy(force=True), weights.numpy(force=True)
+    S = (W @ X.T).T
+    if batch.b is not None:
+        S += batch.b.numpy(force=True)
+    overflows = _overflows(batch, S)
+    values = (batch.loss.evaluate(S, _targets(batch)) + overflows) * (factors := _weights(batch))
+    S *= factors if isinstance(factors, float) else factors[:, None]
+    return (
+        torch.from_numpy(values if by_row else np.asarray(np.add.reduce(values))),
+        torch.from_numpy(S @ W) if wanted[0] else None,
+        torch.from_numpy(S.T @ X) if wanted[1] else None,
+        torch.from_numpy(np.add.reduce(S)) if wanted[2] else None,
+    )
+
+
+def _features(batch: Batch, W: Tensor) -> Tensor:
+    return batch.X if batch.X.dtype == W.dtype else batch.X.to(W.dtype)
+
+
+def _weights(batch: Batch) -> np.ndarray | float:
+    return batch.weights if isinstance(batch.weights, float) else batch.weights.numpy()
+
+
+def _targets(batch: Batch) -> Targets:
+    soft, cost = (A if A is None else A.numpy() for A in (batch.soft_labels, batch.cost))
+    return Targets(batch.y.numpy(), soft_labels=soft, cost=cost)
+
+
+def _overflows(batch: Batch, S: Any) -> Any:
+    """NaN for each row with a score that is not finite, which a hinge could pass over, else 0."""
+    return 0 if batch.loss is LOSSES["softmax"] else 0 * np.asarray(S.sum(1))
+
+
 def _live_rows(weights: Tensor | float) -> np.ndarray | None:
     """Those whose weight is not 0, if any is: padding then costs nothing."""
     return None if isinstance(weights, float) or (A := weights.numpy()).all() else np.flatnonzero(A)
@@ -55,7 +94,6 @@ def _rows_of(batch: Batch, rows: slice | np.ndarray) -> Batch:
     return batch._replace(**{name: A[rows] for name, A in tables.items() if torch.is_tensor(A)})
 
 
-@np.errstate(all="ignore")
 def _add_chunk(
     chunk: Batch,
     W: Tensor,
@@ -66,7 +104,7 @@ def _add_chunk(
     db: Tensor | None,
 ) -> tuple[np.ndarray, Tensor | None, Tensor | None]:
     """Writes dX, and adds to dW and db if they are given. Returns those, after the rows' losses."""
-    X = chunk.X if chunk.X.dtype == W.dtype else chunk.X.to(W.dtype)
+    X = _features(chunk, W)
     n, K, plain = X.shape[0], W.shape[0], chunk.loss is LOSSES["softmax"]
     # A product is quickest when its threads share out the longer side. Short rows reduce slowly.
     by_class = (K <= 32 and chunk.soft_labels is None) or (plain and n < K)
@@ -76,28 +114,17 @@ def _add_chunk(
     else:
         torch.addmm(chunk.b, X, W.T, out=S)
 
-    slopes, few = S.numpy(), n * K <= FEW_SCORES
     factors: np.ndarray | float = 1.0
     if chunk.soft_labels is not None:
         values = _soft_cross_entropy(S, chunk.soft_labels)
-    elif plain and not few:
+    elif plain:
         values, factors = _cross_entropy(S, chunk.y.numpy())
     else:
-        cost = None if chunk.cost is None else chunk.cost.numpy()
-        targets = Targets(chunk.y.numpy(), cost=cost)
-        overflows = 0 if plain else 0 * S.sum(1).numpy()  # a hinge could pass over them
-        if few:
-            values = chunk.loss.evaluate(slopes, targets) + overflows
-        else:
-            values = NUMPY.row_loss(chunk.loss, slopes, targets, slopes) + overflows
-    weights = chunk.weights if isinstance(chunk.weights, float) else chunk.weights.numpy()
-    values *= weights
+        overflows, slopes = _overflows(chunk, S), S.numpy()
+        values = NUMPY.row_loss(chunk.loss, slopes, _targets(chunk), slopes) + overflows
+    values *= (weights := _weights(chunk))
     if any(wanted):
-        factors = np.asarray(factors * weights, slopes.dtype).reshape(-1, 1)
-        if few:
-            slopes *= factors
-        else:
-            S *= torch.from_numpy(factors)
+        S *= torch.from_numpy(np.asarray(factors * weights, values.dtype).reshape(-1, 1))
 
     if wanted[1]:
         dW = torch.mm(S.T, X) if dW is None else dW.addmm_(S.T, X)

@@ -3,7 +3,9 @@ import pytest
 from gpulin.backends import cuda
 
 
-@pytest.fixture(params=["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["cpu", "cpu in chunks", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def place(request, monkeypatch):
     """A device for tensors. Those for the emulator are the CPU's, sent through the card's pass."""
     torch = pytest.importorskip("torch")
@@ -12,6 +14,9 @@ def place(request, monkeypatch):
         request.getfixturevalue("gpu")
         if not torch.cuda.is_available():
             pytest.skip("this PyTorch has no CUDA")
+    if request.param == "cpu in chunks":
+        monkeypatch.setattr("gpulin.torch.cpu.TINY_WORK", 0)
+        monkeypatch.setattr("gpulin.torch.cpu.CHUNK_ENTRIES", 1)
     if request.param == "emulator":
         from gpulin.torch import card
 

@@ -99,8 +99,7 @@ def test_opcheck(reduction, targets, dtype):
 
 @pytest.mark.parametrize("wanted", [(0,), (1,), (2,), (1, 2), (0, 2)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_any_part_may_be_frozen_in_several_chunks(place, wanted, dtype, monkeypatch):
-    monkeypatch.setattr("gpulin.torch.cpu.CHUNK_ENTRIES", 1)
+def test_any_part_may_be_frozen(place, wanted, dtype):
     layer = layer_of((90,), 21, 601, place, dtype, "ignored")
     assert_matches(*layer, wanted=wanted, label_smoothing=0.1)
 

@@ -33,8 +33,7 @@ def test_gradcheck(loss, cost, reduction, layer):
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("K", [40, 300])
-def test_sequences_with_ignored_rows_in_chunks_match_loss_and_grad(loss, K, place, monkeypatch):
-    monkeypatch.setattr("gpulin.torch.cpu.CHUNK_ENTRIES", 1 << 15)
+def test_sequences_with_ignored_rows_match_loss_and_grad(loss, K, place):
     X, W = torch.randn(4, 200, 5, dtype=torch.float64), torch.randn(K, 5, dtype=torch.float64)
     y, weights = torch.randint(-1, K, (4, 200)), torch.rand(4, 200)
     kept = y >= 0
