@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit, log_expit
 from torch import Tensor
 
 from gpulin.backends.numpy import NUMPY
@@ -109,10 +110,11 @@ def _add_chunk(
     # A product is quickest when its threads share out the longer side. Short rows reduce slowly.
     by_class = (K <= 32 and chunk.soft_labels is None) or (plain and n < K)
     S = scratch.as_strided((n, K), (1, n) if by_class else (K, 1))
+    unit = 1 / math.log(2) if plain else 1  # exp2 is twice as quick as exp
     if chunk.b is None:
-        torch.mm(X, W.T, out=S)
+        S.addmm_(X, W.T, beta=0, alpha=unit)
     else:
-        torch.addmm(chunk.b, X, W.T, out=S)
+        torch.addmm(chunk.b, X, W.T, beta=unit, alpha=unit, out=S)
 
     factors: np.ndarray | float = 1.0
     if chunk.soft_labels is not None:
@@ -139,7 +141,7 @@ def _add_chunk(
 
 
 def _cross_entropy(S: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Also returns a factor that each row's slopes still lack.
+    """For scores in bits. Also returns a factor that each row's slopes still lack.
 
     It is the logistic loss of the label against all its rivals together, which keeps the precision
     of a tiny loss.
@@ -148,12 +150,11 @@ def _cross_entropy(S: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     own = flat[label]
     flat[label] = MASKED
     top = S.amax(1, keepdim=True)
-    rivals = S.sub_(top).mul_(math.log2(math.e)).exp2_().sum(1).numpy()  # twice as quick as exp
+    rivals = S.sub_(top).exp2_().sum(1).numpy()
     flat[label] = -rivals
-    lead = top.numpy()[:, 0] - own + np.log(rivals)
-    overflows = np.where(own == np.inf, own, 0)
-    values = LOSSES["ova_logistic"].evaluate(lead[:, None], Targets(np.zeros_like(y)))
-    return values + overflows, lead / rivals
+    lead = (top.numpy()[:, 0] - own) * math.log(2) + np.log(rivals)
+    # 0·own is NaN where the label's own score has overflowed.
+    return 0 * own - log_expit(-lead), expit(lead) / rivals
 
 
 def _soft_cross_entropy(S: Tensor, soft_labels: Tensor) -> np.ndarray:
