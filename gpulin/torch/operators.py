@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gpulin.torch.evaluation import arithmetic_type, evaluate
 
@@ -33,7 +34,8 @@ def fused_loss(X: Tensor, W: Tensor, b: Tensor | None, *rest: Any) -> Tensor:
     """`rest` are the operator's arguments, up to `wanted`."""
     early = torch.is_grad_enabled() and rest[-3] != "none"
     wanted = [early and tensor is not None and tensor.requires_grad for tensor in (X, W, b)]
-    if torch.compiler.is_compiling() or type(X) is not Tensor or X.is_meta:
+    watched = torch.compiler.is_compiling() or is_in_torch_dispatch_mode() or torch.jit.is_tracing()
+    if watched or type(X) is not Tensor or X.is_meta:
         return _forward_operator(X, W, b, *rest, wanted)[0]
     return _Undispatched.apply(X, W, b, (*rest, wanted))
 

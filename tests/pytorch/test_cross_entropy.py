@@ -6,6 +6,7 @@ import pytest
 from gpulin.backends.reference import BOUNDS
 
 torch = pytest.importorskip("torch")
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
 from gpulin.torch import linear_cross_entropy  # noqa: E402
@@ -67,6 +68,13 @@ def test_every_combination_compiles(reduction, weighted, smoothing, targets):
     compiled = torch.compile(linear_cross_entropy, fullgraph=True, backend="aot_eager")
     options = options_of(7, "cpu", reduction, weighted, smoothing)
     assert_matches(*layer_of((3, 5), 6, 7, targets=targets), compiled, **options)
+
+
+def test_a_trace_records_the_operator_and_not_its_labels():
+    X, W, _, y = layer_of((9,), 3, 4)
+    traced = make_fx(lambda X, W, y: linear_cross_entropy(X, W, y))(X, W, y)
+    assert "gpulin.linear_loss" in traced.code
+    torch.testing.assert_close(traced(X, W, 3 - y), theirs(X, W, 3 - y))
 
 
 def test_a_network_compiles_with_changing_lengths_and_autocast():
