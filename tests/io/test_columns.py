@@ -133,6 +133,12 @@ def test_words_among_numbers_are_faults_unless_they_are_codes(cells, read):
     assert read(beside(cells), categorical=["c"]).features.count == 1 + len(set(cells))
 
 
+def test_a_long_column_of_names_is_left_out(read):
+    rows = np.arange(12_000)
+    frame = pd.DataFrame({"name": [f"n{k}" for k in rows], "x": rows % 7, "label": rows % 2})
+    assert read(frame).features.names == ("x",)
+
+
 def test_many_categories_stay_sparse(read):
     frame = pd.DataFrame({"x": [1, None] * 500, "shop": [f"s{k % 200}" for k in range(1000)]})
     data = read(frame.assign(label=frame.index % 2))

@@ -119,6 +119,11 @@ def test_whole_numbers_are_labels_in_numeric_order_and_flags_are_features(read):
     assert np.unique(data.y).tolist() == [9, 10] and data.X.tolist() == [[1], [0]]
 
 
+def test_codes_after_many_words_stay_as_typed(read):
+    data = read("c,label\n" + "a,x\nb,y\n" * 1000 + "007,010\n" * 300_000)
+    assert data.features.names == ("c=007", "c=a", "c=b") and set(data.y) == {"x", "y", "010"}
+
+
 def test_a_fraction_after_many_integers_is_not_rounded(read):
     assert read("a,b\n" + "1,x\n" * 30_000 + "0.5,y\n").X[-1] == 0.5
 

@@ -46,13 +46,11 @@ class DelimitedTable:
         numbers = [places[k] for k in roles.numbers if k not in words]
         usual = self.form.decimal if self.form else None
         mark = self.request.decimal or decimal_mark(layout.rows, numbers, text.delimiter, usual)
-        columns = self._columns(mark, {places[k] for k in words}, {places[k] for k in roles.typed})
-
-        # A quote that is never closed would pair with the next, and swallow the rows between.
-        texts = (v for own in columns if isinstance(own, Distinct) for v in own.values)
-        self.multiline = any(isinstance(v, str) and ("\n" in v or "\r" in v) for v in texts)
+        typed = {places[k] for k in roles.typed}
+        textual = typed | {places[k] for k in words}
+        columns = self._columns(mark, textual)
         last = places[max(*roles.numbers, *roles.typed, 0)]
-        kept, faults = self._reviewed(columns, last, [places[k] for k in roles.typed])
+        kept, faults = self._reviewed(columns, last, typed, textual)
         rows = np.flatnonzero(kept)
         if not len(rows) or len(rows) + len(faults) < len(layout.rows):
             raise Faults(
@@ -67,7 +65,7 @@ class DelimitedTable:
 
         return Cells(taken, lines, faults, text.delimiter, mark, text.encoding)
 
-    def _columns(self, mark: str | None, words: set[int], typed: set[int]) -> list[Column]:
+    def _columns(self, mark: str | None, textual: set[int]) -> list[Column]:
         """With a row for each record, blank or not, and a spare column for those too long."""
         text, layout = self.text, self.layout
         width = max(layout.columns[-1] + 1, *(row.width for row in layout.rows)) + 1
@@ -89,28 +87,34 @@ class DelimitedTable:
                     decimal=mark or ".",
                     keep_default_na=False,
                     na_values=MISSING,
-                    dtype=dict.fromkeys(words - typed, "category") or None,
-                    converters=dict.fromkeys(typed, str),
+                    converters=dict.fromkeys(textual - layout.text, str),
                     low_memory=width <= WIDE,
                 )
         except (pandas.errors.ParserError, pandas.errors.ParserWarning) as error:
             faults = (self._misshapen(row, 0) for row in text.rows_from(layout.rows[0].line))
             raise Faults([*filter(None, faults)][:MOST_FAULTS] or [str(error)]) from error
-        return [_column(series, j in typed) for j, series in frame.items()]
+        self.multiline = False
+        return [self._column(series, j in textual) for j, series in frame.items()]
+
+    def _column(self, series: pandas.Series, textual: bool) -> Column:
+        if series.dtype.kind in "fiub" and not textual:
+            return series.to_numpy()
+        codes, values = series.factorize()
+        # A quote that is never closed would pair with the next, and swallow the rows between.
+        self.multiline |= values.astype(str).str.contains("[\r\n]").any()
+        return Distinct(codes % (len(values) + 1), [*values.tolist(), None])
 
     def _reviewed(
-        self, columns: list[Column], last_used: int, typed: list[int]
+        self, columns: list[Column], last_used: int, typed: set[int], textual: set[int]
     ) -> tuple[np.ndarray, list[str]]:
         """Flags for the rows of data, and the faults of the others that are not blank.
 
-        pandas reads NA, an empty cell and one that is not there alike, so such rows are looked up.
-        The `typed` columns get their words back.
+        pandas reads NA, an empty cell and one that is not there alike, and a long run of 007 among
+        words as 7. Such rows are looked up, and the `textual` columns get their words back.
         """
-        doubtful = ~np.logical_and.reduce([_filled(columns[j]) for j in {last_used, *typed}])
-        for j in set(range(len(columns))) - set(self.layout.columns):
-            doubtful |= _filled(columns[j])
+        doubtful = self._doubtful(columns, last_used, typed, textual)
         kept, faults, empty = np.ones(len(doubtful), bool), [], []
-        words: dict[int, dict[str, int]] = {j: {} for j in typed}
+        words: dict[int, dict[str, int]] = {j: {} for j in textual}
         for row, found in self._rows_at(np.flatnonzero(doubtful)):
             if fault := self._misshapen(found, last_used):
                 faults.append(fault)
@@ -119,7 +123,7 @@ class DelimitedTable:
             kept[row] = found.cells and not fault
             for j, known in words.items():
                 codes, values = Distinct.of(columns[j])
-                if values[codes[row]] is None:
+                if not isinstance(values[codes[row]], str):
                     if (word := cell(found.cells, j)) not in known:
                         known[word] = len(values)
                         values.append(word)
@@ -129,34 +133,52 @@ class DelimitedTable:
             warnings.warn(f"{message}; write NA in a cell to have one", stacklevel=1)
         return kept, faults
 
+    def _doubtful(
+        self, columns: list[Column], last_used: int, typed: set[int], textual: set[int]
+    ) -> np.ndarray:
+        """Flags the rows that may be blank, short or long, or whose text has been lost."""
+        blank = lacking = np.flatnonzero(~_filled(columns[last_used]))
+        for column in columns:
+            blank = blank[~_filled(column, blank)] if len(blank) else blank
+        lacking = np.setdiff1d(lacking, blank, assume_unique=True)
+        if not self.multiline:  # most only lack a value, as their length shows
+            lines = self.text.lines_at(lacking + self.layout.rows[0].line)
+            lacking = lacking[np.fromiter(map(len, self.text.records(lines)), int) <= last_used]
+        spare = set(range(len(columns))) - set(self.layout.columns)
+        flags = [~_filled(columns[j]) for j in typed] + [_filled(columns[j]) for j in spare]
+        for codes, values in (Distinct.of(columns[j]) for j in textual):
+            if {*map(type, values)} - {str, type(None)}:
+                flags.append(np.array([not isinstance(v, str | None) for v in values])[codes])
+        doubtful = np.logical_or.reduce(flags)
+        doubtful[blank] = doubtful[lacking] = True
+        return doubtful
+
     def _rows_at(self, rows: np.ndarray) -> Iterator[tuple[int, Row]]:
         first = self.layout.rows[0].line
         if self.multiline:
             wanted = set(rows.tolist())
             return ((row.before, row) for row in self.text.rows_from(first) if row.before in wanted)
-        return ((row.line - first, row) for row in self.text.lines_at((rows + first).tolist()))
+        found = zip(rows.tolist(), self.text.parsed(self.text.lines_at(rows + first)), strict=True)
+        return ((row, record._replace(line=row + first)) for row, record in found)
 
     def _misshapen(self, row: Row, last_used: int) -> str | None:
         places = self.layout.columns
-        if sum(map(bool, row.cells)) > sum(bool(cell(row.cells, j)) for j in places):
+        within = len(row.cells) <= len(places) == places[-1] + 1
+        if not within and sum(map(bool, row.cells)) > sum(bool(cell(row.cells, j)) for j in places):
             return f"line {row.line} has a cell outside the table's {len(places)} columns"
         if row.cells and row.width <= last_used:
             return f"line {row.line} has {row.width} cells, where the table has {places[-1] + 1}"
         return None
 
 
-def _column(series: pandas.Series, typed: bool) -> Column:
-    if series.dtype.kind in "fiub" and not typed:
-        return series.to_numpy()
-    codes, values = series.factorize()
-    return Distinct(codes % (len(values) + 1), [*values.tolist(), None])
-
-
-def _filled(column: Column) -> np.ndarray:
+def _filled(column: Column, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
     if not isinstance(column, Distinct):
-        return column == column
-    blank = [v is None or (isinstance(v, str) and not v.strip()) for v in column.values]
-    return ~np.array(blank)[column.codes]
+        return ~np.isnan(column[rows])
+    codes = column.codes[rows]
+    filled = np.zeros(len(column.values), bool)
+    for code in np.flatnonzero(np.bincount(codes)).tolist():
+        filled[code] = (value := column.values[code]) is not None and bool(str(value).strip())
+    return filled[codes]
 
 
 def _taken(column: Column, rows: np.ndarray) -> Column:

@@ -17,6 +17,8 @@ IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no|nr|number)\.?|idx|index|row|key|#
 FEW_ROWS = 10
 """In fewer, a real feature may well count 1, 2, 3."""
 
+SELDOM = "text that seldom repeats"
+
 MOST_CODES = 30
 """Distinct numbers that may be codes among words, as chromosomes 1 to 22 are beside X and Y."""
 
@@ -30,11 +32,15 @@ def learn_encoding(
     left_out = dict.fromkeys(roles.row_names, "names the rows")
     for j in roles.columns:
         own, reason = cells[j], None
-        if j in roles.categorical or (isinstance(own, Distinct) and _has_categories(own, spelling)):
+        if j not in roles.forced and isinstance(own, Distinct) and _is_free_text(own, spelling):
+            reason = SELDOM
+        elif j in roles.categorical or (
+            isinstance(own, Distinct) and _has_categories(own, spelling)
+        ):
             counts = _category_counts(Distinct.of(own), spelling)
             rows = sum(counts.values())
             if len(counts) == rows > 1 or len(counts) > max(2 * FEW_ROWS, rows / 2):
-                reason = "text that seldom repeats"
+                reason = SELDOM
             if counts and (not reason or j in roles.forced):
                 categories[j] = np.array(sorted(_one_spelling_each(counts, names[j])), object)
                 continue
@@ -72,6 +78,14 @@ def learn_encoding(
     if left_out:
         notes.append(f"left out: {reasons}; --feature COLUMN keeps one")
     return encoding, parsed, notes
+
+
+def _is_free_text(cells: Distinct, spelling: Spelling) -> bool:
+    """Settles a long column of names from a sample, where the rest would take seconds."""
+    if len(cells.values) <= max(len(cells.codes) / 2, 10_000):
+        return False
+    sample = cells.values[:: len(cells.values) // 1000]
+    return 2 * sum(spelling.number(value) is None for value in sample) > len(sample)
 
 
 def _has_categories(cells: Distinct, spelling: Spelling) -> bool:

@@ -5,6 +5,7 @@ the rows into choices.
 """
 
 import codecs
+import re
 import warnings
 from io import BytesIO
 from itertools import chain, islice
@@ -20,6 +21,8 @@ LINES_IN_A_BATCH = 2000
 QUERY, QUERY_OPTIONS = "qid", ("groups", "candidates", "ignore", "keep")
 """The one column that options can name, and those options."""
 
+QUERY_FIELD = re.compile(rb"\s*[^\s#]*\s+qid:([-+]?\d+)")
+
 
 class _NoLabel(ValueError):
     pass
@@ -30,13 +33,14 @@ def read_svmlight(path: Path, request: Request) -> Dataset:
         start = len(codecs.BOM_UTF8) * (file.read(3) == codecs.BOM_UTF8)
         file.seek(start)
         try:
-            X, sets, y, queries = _parse(file)
+            X, sets, y = _parse(file)
             several = request.multi_label or max(map(len, sets), default=0) > 1
             if request.labelled and not several:
                 _require_labels(sets)
         except ValueError as error:
             file.seek(start)
             raise ValueError(_first_fault(file, error) or str(error)) from error
+        queries = _queries(file)
     if not sets:
         raise ValueError("it has no rows")
     first = _first_index(X, request)
@@ -69,18 +73,27 @@ def read_svmlight(path: Path, request: Request) -> Dataset:
     )
 
 
-def _parse(file: IO[bytes]) -> tuple[Any, list[tuple[float, ...]], np.ndarray, np.ndarray]:
+def _parse(file: IO[bytes]) -> tuple[Any, list[tuple[float, ...]], np.ndarray]:
     """Column j is index j. scikit-learn's own guess at the first index varies from file to file."""
     from sklearn.datasets import load_svmlight_file
 
     try:
-        X, sets, queries = load_svmlight_file(file, zero_based=True, multilabel=True, query_id=True)
+        X, sets = load_svmlight_file(file, zero_based=True, multilabel=True)
     except OverflowError as error:
         raise ValueError("a feature index is too large") from error
     y = np.fromiter(chain.from_iterable(sets), float)
     if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
         raise ValueError("a value is NaN or infinite")
-    return X, sets, y, queries
+    return X, sets, y
+
+
+def _queries(file: IO[bytes]) -> np.ndarray:
+    """Of the rows that have one. scikit-learn's own list of them takes quadratic time."""
+    file.seek(0)
+    if b"qid:" not in file.read(1 << 20):
+        return np.zeros(0, int)
+    file.seek(0)
+    return np.array([int(found[1]) for found in map(QUERY_FIELD.match, file) if found])
 
 
 def _require_labels(sets: list[tuple[float, ...]]) -> None:

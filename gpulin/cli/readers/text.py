@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from gpulin.cli.readers.dataset import open_data
 from gpulin.inputs.cells import number_in
@@ -40,16 +42,18 @@ class Text:
         with self.open() as file:
             return (file.readlines(SAMPLE_CHARACTERS) + list(islice(file, 4)))[:SAMPLE_ROWS]
 
-    def parsed(self, lines: Iterable[str], line: int = 1, *, strict: bool = False) -> Iterator[Row]:
-        """Every record of these lines, of which the first has this number."""
+    def records(self, lines: Iterable[str], *, strict: bool = False) -> Any:
         csv.field_size_limit(2**31 - 1)
         if self.delimiter == " ":
             lines = (text.replace("\t", " ").strip() + "\n" for text in lines)
-        first, options = line, {"skipinitialspace": True, "strict": strict}
-        reader = csv.reader(lines, delimiter=self.delimiter, **options)  # type: ignore[arg-type]
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
+
+    def parsed(self, lines: Iterable[str], line: int = 1, *, strict: bool = False) -> Iterator[Row]:
+        """Every record of these lines, of which the first has this number."""
+        first, reader = line, self.records(lines, strict=strict)
         try:
             for before, record in enumerate(reader):
-                cells = [cell.strip() for cell in record]
+                cells = list(map(str.strip, record))
                 while cells and not cells[-1]:
                     cells.pop()
                 yield Row(line, before, cells, len(record))
@@ -61,13 +65,12 @@ class Text:
         with self.open() as file:
             yield from self.parsed(islice(file, line - 1, None), line, strict=True)
 
-    def lines_at(self, numbers: Iterable[int]) -> Iterator[Row]:
-        """Only these lines, which ascend, each as one record."""
+    def lines_at(self, numbers: np.ndarray) -> Iterator[str]:
+        """These lines, which ascend from 1."""
+        wanted = np.zeros(numbers.max(initial=0), bool)
+        wanted[numbers - 1] = True
         with self.open() as file:
-            read = 0
-            for number in numbers:
-                yield from self.parsed(islice(file, number - read - 1, number - read), number)
-                read = number
+            yield from compress(file, wanted.tobytes())
 
 
 def sample_of(text: Text, lines: list[str]) -> list[Row]:
