@@ -60,6 +60,8 @@ SAME_TABLE = {
     "spaced thousands": CLEAN.replace("1200", "1\N{NO-BREAK SPACE}200"),
     "runs of spaces": each_line("  {} ", CLEAN.replace(",", "   ")),
     "spaces and a tab": "länge  width\tkind\n" + ROWS.replace(",0", "\t0").replace(",", " "),
+    "uneven tabs": CLEAN.replace(",", "\t").replace("\t7", "\t\t7"),
+    "a title of three words above tabs": "Flowers in spring\n" + CLEAN.replace(",", "\t"),
     "spaces and decimal commas": european(CLEAN).replace(";", " "),
     "a comment of many words": "# these are, of course, not, all\n" + CLEAN,
     "some trailing commas": CLEAN.replace("é\n", "é,\n"),
@@ -120,7 +122,7 @@ def test_whole_numbers_are_labels_in_numeric_order_and_flags_are_features(read):
 
 
 def test_codes_after_many_words_stay_as_typed(read):
-    data = read("c,label\n" + "a,x\nb,y\n" * 1000 + "007,010\n" * 300_000)
+    data = read("c,label\n" + "a,x\nb,y\n" * 5000 + "007,010\n" * 300_000)
     assert data.features.names == ("c=007", "c=a", "c=b") and set(data.y) == {"x", "y", "010"}
 
 
@@ -180,6 +182,7 @@ def test_a_table_of_words_alone_loses_no_row(header, first, read):
         ("a,a,kind\n" + ROWS, {}, "2 columns are named 'a'"),
         ("a;b\n1.200;x\n3;y\n", {}, "'1.200' in line 2 may have decimals or thousands"),
         ("a;b\n1.5;x\n3,5;y\n", {}, "both decimal marks"),
+        ("0,1,rare\n" + "0,1,a\n1,0,b\n" * 3, {}, "line 1 may be names or data"),
         ("oops,20,007\n" + ROWS, {}, "line 1 may be names or data"),
         ("0,1,2,3\n" + "5,3,1,0\n" * 3, {}, "line 1 may be names or data"),
         (ROWS.replace(",", ":"), {}, "--delimiter"),

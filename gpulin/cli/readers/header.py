@@ -51,7 +51,8 @@ def _is_a_scale(numbers: dict[int, float], below: list[Row], named: bool, odd: b
     regular = _evenly_spaced(values) and not any(map(_evenly_spaced, rows))
     apart = all(_far_from(x, [row[k] for row in rows]) for k, x in enumerate(values))
     counting = all(b == a + 1 for a, b in pairwise(values))
-    if (odd and counting) or named + regular + apart >= 2:
+    usual = all(any(row[k] == x for row in rows) for k, x in enumerate(values))
+    if (odd and counting and not usual) or named + regular + apart >= 2:
         return True
     from_zero = counting and len(values) > 2 and values[0] == 0
     return None if from_zero or apart or (regular and len(values) > 4) else False

@@ -26,7 +26,7 @@ class Labels(NamedTuple):
 
 def typed_texts(cells: Distinct) -> np.ndarray:
     """Of its distinct values."""
-    return np.array(["" if value is None else value.strip() for value in cells.values], object)
+    return np.array([v.strip() if isinstance(v, str) else "" for v in cells.values], object)
 
 
 def as_typed(cells: Distinct, ignored: np.ndarray | bool = False) -> np.ndarray:

@@ -18,7 +18,7 @@ SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 200_000
 DELIMITERS = ("\t", ";", "|", ",", " ")
 """A space stands for any run of spaces and tabs."""
 
-LOOSE_DELIMITER = re.compile(r"[,;|](\s|$)")
+QUOTED, SPACES_ALONE = re.compile('"[^"]*"'), re.compile(r"[^\s,;|]( |\s\s)\s*[^\s,;|]")
 
 
 class Row(NamedTuple):
@@ -84,14 +84,19 @@ def likeliest(candidates: Iterable[Text], lines: list[str]) -> Text:
         rows = sample_of(text, lines)
         if not rows:
             return 0, 0
-        last = rows[-1].cells[:100]
-        width = Counter(row.width for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-        # In "1, 2, a" the spaces only follow the delimiter.
-        if width == 1 or (text.delimiter == " " and all(map(LOOSE_DELIMITER.search, last[:-1]))):
+        body = rows[len(rows) // 2 :]
+        width = Counter(row.width for row in body).most_common(1)[0][0]
+        possible = text.delimiter != " " or any(map(_is_spaced, lines[body[0].line - 1 :]))
+        if width == 1 or not possible:
             return 0, 0
-        return sum(row.width == width for row in rows), sum(map(is_number, last))
+        return sum(row.width == width for row in rows), sum(map(is_number, rows[-1].cells[:100]))
 
     return max(candidates, key=fit)
+
+
+def _is_spaced(line: str) -> bool:
+    """Whether spaces part its cells, and do not only follow a delimiter, as in "1, 2, a"."""
+    return bool(SPACES_ALONE.search(QUOTED.sub("x", line)))
 
 
 def cell(cells: list[str], place: int) -> str:
