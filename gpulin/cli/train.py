@@ -53,12 +53,14 @@ def run(arguments: Namespace) -> int:
     print(f"data: {X.shape[0]:,} rows, {X.shape[1]:,} features, {kinds}{target}")
     print(*(f"{note}\n" for note in data.notes), sep="", end="", flush=True)
     try:
-        lines = fit_as_asked(trainer, replace(data, X=X, y=y), arguments, validation)
+        named = _with_names(X, data.features) if np.inf == trainer.C else X
+        lines = fit_as_asked(trainer, replace(data, X=named, y=y), arguments, validation)
     except KeyboardInterrupt:
         if arguments.output and hasattr(trainer, "coef_"):
             save(trainer, data, classes, arguments.output)
             print(f"saved the best model so far, unconverged: {arguments.output}", file=sys.stderr)
         raise
+    vars(trainer).pop("feature_names_in_", None)
     # Before any more output, which a closed pipe would cut short.
     if arguments.output:
         save(trainer, data, classes, arguments.output)
@@ -95,6 +97,15 @@ def _training_data(arguments: Namespace) -> Dataset:
     X, y = sample.data, sample.target_names[sample.target]
     features, held = Features(X.shape[1]), np.arange(len(y)) % 5 == 4
     return Dataset(X[~held], y[~held], features, test=Dataset(X[held], y[held], features))
+
+
+def _with_names(X: Any, features: Features) -> Any:
+    """For a fit without a penalty, whose warnings name columns."""
+    if features.names is None or not isinstance(X, np.ndarray):
+        return X
+    from pandas import DataFrame
+
+    return DataFrame(X, columns=features.names, copy=False)
 
 
 def _classes(data: Dataset, source: Path) -> np.ndarray:

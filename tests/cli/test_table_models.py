@@ -45,6 +45,11 @@ def test_train_says_what_it_did_and_fits_the_encoded_table(birds, run):
     assert gpulin.load("model").predict_proba(birds) == pytest.approx(expected, abs=1e-3)
 
 
+def test_without_a_penalty_a_redundant_category_is_named(birds, run):
+    output = run("train birds.csv --target sex --drop-unlabelled -C inf --test birds.csv")
+    assert "'island=wést'" in output.err and output.err.count("warning") == 1
+
+
 @pytest.mark.parametrize(
     ("saving", "options"),
     [
@@ -170,7 +175,8 @@ def test_candidates(kind, options, run):
     if kind == "qid":
         dump_svmlight_file(features, counts, "data", query_id=names)
     else:
-        table = pd.DataFrame(features).add_prefix("x").assign(visit=names, clicks=counts)
+        table = pd.DataFrame(features).add_prefix("x").assign(clicks=counts, visit=names)
+        table = table[["x0", "clicks", "x1", "visit", "x2"]]
         table.to_csv("data", index=False)
         options += " --candidates visit"
     output = run(f"train data {options} --test data -o model").out

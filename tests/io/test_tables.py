@@ -183,6 +183,7 @@ def test_a_table_of_words_alone_loses_no_row(header, first, read):
         ("a;b\n1.200;x\n3;y\n", {}, "'1.200' in line 2 may have decimals or thousands"),
         ("a;b\n1.5;x\n3,5;y\n", {}, "both decimal marks"),
         ("0,1,rare\n" + "0,1,a\n1,0,b\n" * 3, {}, "line 1 may be names or data"),
+        ('w\tt\n"\tp\na\tq\n"\tp\nb\tq\na\tq\nb\tq\n', {"header": True}, 'a lone "'),
         ("oops,20,007\n" + ROWS, {}, "line 1 may be names or data"),
         ("0,1,2,3\n" + "5,3,1,0\n" * 3, {}, "line 1 may be names or data"),
         (ROWS.replace(",", ":"), {}, "--delimiter"),

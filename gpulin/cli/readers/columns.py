@@ -9,6 +9,7 @@ from gpulin.inputs.cells import MISSING, folded
 from gpulin.inputs.encoding import places_by_name, some_of
 
 USUAL_TARGETS = ("label", "labels", "target", "class")
+USUAL_CHOICES = ("chosen", "choice", "click", "clicks", "clicked")
 ROW_NAMES = ("", "Unnamed: 0", "__index_level_0__", "row.names", "rownames", "row_names")
 """What pandas and R call the column in which they name or number the rows."""
 
@@ -83,7 +84,8 @@ def assign_roles(heading: Heading, request: Request) -> Roles:
         columns = places_by_name(aliases or names, wanted.columns.columns)
         free = sorted(set(free) - set(columns))
     if target is None and request.labelled:
-        target = _usual_target(names, [j for j in free if j not in forced])
+        usual = USUAL_TARGETS + USUAL_CHOICES * (offers is not None)
+        target = _usual_target(names, [j for j in free if j not in forced], usual)
     columns = columns or [j for j in free if j != target]
     if target in columns:
         raise ValueError(f"--target {request.target!r} is one of the model's features")
@@ -144,10 +146,10 @@ def _place(names: Sequence[str], name: str | None, option: str, needed: bool) ->
     return places[0] if places else None
 
 
-def _usual_target(names: Sequence[str], free: list[int]) -> int:
+def _usual_target(names: Sequence[str], free: list[int], usual_names: Sequence[str]) -> int:
     if not free:
         raise ValueError("it has no column of labels")
-    usual = [j for j in free if folded(names[j]) in USUAL_TARGETS]
+    usual = [j for j in free if folded(names[j]) in usual_names]
     if len(usual) > 1:
         raise ValueError(
             f"the labels may be {some_of(repr(names[j]) for j in usual)}; give --target"

@@ -101,7 +101,10 @@ class DelimitedTable:
             return series.to_numpy()
         codes, values = series.factorize()
         # A quote that is never closed would pair with the next, and swallow the rows between.
-        self.multiline |= values.astype(str).str.contains("[\r\n]").any()
+        if (broken := values.astype(str).str.contains("[\r\n]")).any():
+            self.multiline = True
+            if self.text.delimiter == "\t" and values[broken].str.startswith("\t").any():
+                raise ValueError('a cell is a lone ", which swallows rows; write it as """"')
         return Distinct(codes % (len(values) + 1), [*values.tolist(), None])
 
     def _reviewed(
