@@ -1,6 +1,7 @@
 """Time `gpulin --help`, and `gpulin train` up to the start of its fit, against its reader alone.
 
     python bench/files.py [--megabytes 500] [--features 100]
+    python bench/files.py --wide
 
 Each figure is the least of several runs in fresh processes, with the file in the page cache.
 """
@@ -83,13 +84,30 @@ def help_seconds() -> float:
     return time.perf_counter() - started
 
 
+def wide_tables(runs: int) -> None:
+    print("| Columns, in 100 rows | MB | Reader, s | gpulin, s |\n" + "|---" * 4 + "|")
+    for width in (2000, 20_000, 200_000):
+        with tempfile.TemporaryDirectory() as folder:
+            cells = np.random.default_rng(0).integers(99, size=(100, width))
+            path = Path(folder, "data.csv")
+            header = ",".join([*(f"gene{j}" for j in range(width)), "label"])
+            np.savetxt(
+                path, np.c_[cells, np.arange(100) % 3], "%d", ",", header=header, comments=""
+            )
+            reader, own = (seconds(*code, path, runs)[1] for code in (READERS["csv"], GPULIN))
+            print(f"| {width:,} | {path.stat().st_size / 1e6:.1f} | {reader:.2f} | {own:.2f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megabytes", type=float, default=500)
     parser.add_argument("--features", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--formats", nargs="+", choices=READERS, default=READERS)
+    parser.add_argument("--wide", action="store_true", help="time ever wider tables instead")
     arguments = parser.parse_args()
+    if arguments.wide:
+        return wide_tables(arguments.runs)
     print(f"gpulin --help: {min(help_seconds() for _ in range(arguments.runs)):.3f} s\n")
     print("| Format | MB | Reader, s | gpulin, s | Ratio | With imports: reader | gpulin | Ratio |")
     print("|---" * 8 + "|")

@@ -60,7 +60,7 @@ def run(arguments: Namespace) -> int:
             save(trainer, data, classes, arguments.output)
             print(f"saved the best model so far, unconverged: {arguments.output}", file=sys.stderr)
         raise
-    vars(trainer).pop("feature_names_in_", None)
+    trainer.__dict__.pop("feature_names_in_", None)
     # Before any more output, which a closed pipe would cut short.
     if arguments.output:
         save(trainer, data, classes, arguments.output)

@@ -132,9 +132,21 @@ def _add_chunk(
         dW = torch.mm(S.T, X) if dW is None else dW.addmm_(S.T, X)
     if wanted[2]:
         db = S.sum(0) if db is None else db.add_(S.sum(0))
-    if wanted[0]:
-        torch.mm(S, W, out=dX)
+    if dX is not None:
+        _write_product(S, W, dX)
     return values, dW, db
+
+
+def _write_product(S: Tensor, W: Tensor, out: Tensor) -> None:
+    """BLAS shares out a product's output. If that is small, threads share the classes instead."""
+    (n, K), threads = S.shape, torch.get_num_threads()
+    if 16 * n * threads > K:
+        torch.mm(S, W, out=out)
+        return
+    even = K - K % threads
+    slopes = S[:, :even].unflatten(1, (threads, -1)).transpose(0, 1)
+    torch.sum(slopes @ W[:even].unflatten(0, (threads, -1)), 0, out=out)
+    out.addmm_(S[:, even:], W[even:])
 
 
 # Each of these turns the scores into slopes, and returns the rows' losses.
