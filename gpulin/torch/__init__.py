@@ -12,6 +12,8 @@ from gpulin.torch.operators import fused_loss
 
 __all__ = ["linear_cross_entropy", "linear_loss"]
 
+IGNORED = -100  # PyTorch's default
+
 
 def linear_cross_entropy(
     input: Tensor,
@@ -36,15 +38,22 @@ def linear_cross_entropy(
         if input.ndim > 2:
             logits = logits.movedim(input.ndim - 1, 1)
             target = target.movedim(input.ndim - 1, 1) if target.is_floating_point() else target
-        options: Any = {"reduction": reduction, "label_smoothing": label_smoothing}
-        ignored = -100 if ignore_index is None else ignore_index
-        return functional.cross_entropy(logits, target, weight, ignore_index=ignored, **options)
-    layer = input, linear_weight, linear_bias
-    options = {"reduction": reduction, "ignored": ignore_index, "smoothing": label_smoothing}
-    value = _checked_loss(*layer, target, None, weight, None, "softmax", **options)
-    widened = value.dtype != input.dtype and input.is_floating_point()
-    keeps_type = widened and not torch.is_autocast_enabled(input.device.type)
-    return value.to(input.dtype) if keeps_type else value
+        return functional.cross_entropy(
+            logits,
+            target,
+            weight,
+            ignore_index=IGNORED if ignore_index is None else ignore_index,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+        )
+    options = "softmax", reduction, ignore_index, label_smoothing
+    value = _checked_loss(input, linear_weight, linear_bias, target, None, weight, None, *options)
+    short = value.dtype != input.dtype and input.is_floating_point()
+    return (
+        value.to(input.dtype)
+        if short and not torch.is_autocast_enabled(input.device.type)
+        else value
+    )
 
 
 def linear_loss(
@@ -71,8 +80,8 @@ def linear_loss(
     y = torch.as_tensor(y, device=X.device)
     if sample_weight is not None:
         sample_weight = torch.as_tensor(sample_weight, dtype=torch.float64, device=X.device)
-    options = {"reduction": reduction, "ignored": ignore_index, "smoothing": label_smoothing}
-    return _checked_loss(X, W, b, y, sample_weight, None, cost, loss, **options)
+    options = loss, reduction, ignore_index, label_smoothing
+    return _checked_loss(X, W, b, y, sample_weight, None, cost, *options)
 
 
 def _checked_loss(
@@ -84,10 +93,9 @@ def _checked_loss(
     class_weight: Tensor | None,
     cost: Tensor | None,
     loss: str,
-    *,
-    reduction: Any,
-    ignored: Any,
-    smoothing: Any,
+    reduction: str,
+    ignored: int | None,
+    smoothing: float,
 ) -> Tensor:
     """Checks all that shapes and options show, and gives the operator a table of rows."""
     if reduction not in ("mean", "sum", "none"):
@@ -96,6 +104,8 @@ def _checked_loss(
         raise ValueError(f"label_smoothing must be from 0 to 1; got {smoothing}")
     if X.layout != torch.strided:
         raise ValueError("X must be a dense tensor; gpulin.loss_and_grad takes sparse matrices")
+    if not (X.is_cpu or X.is_cuda or X.is_meta):
+        raise ValueError(f"the input must be on the CPU or an NVIDIA GPU, not on {X.device}")
     if W.ndim != 2 or X.ndim == 0 or W.shape[1] != X.shape[-1] or not W.numel():
         shapes = f"{tuple(X.shape)} and {tuple(W.shape)}"
         raise ValueError(f"the input must be (..., d) and the weights K×d; got {shapes}")
@@ -122,7 +132,7 @@ def _checked_loss(
     if len(rows) != 1:
         X, y = X.reshape(-1, X.shape[-1]), y.reshape((-1, K) if soft else -1)
         sample_weight = None if sample_weight is None else sample_weight.reshape(-1)
-    options = loss, reduction, -100 if ignored is None else ignored, float(smoothing)
+    options = loss, reduction, IGNORED if ignored is None else ignored, float(smoothing)
     value = fused_loss(X, W, b, y, sample_weight, class_weight, cost, *options)
     return value.reshape(rows) if reduction == "none" else value
 

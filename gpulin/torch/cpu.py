@@ -30,14 +30,14 @@ def one_pass(batch: Batch, wanted: list[bool], by_row: bool) -> Results:
     (n, d), K, W = batch.X.shape, batch.W.shape[0], batch.W
     W = W.float() if W.dtype.itemsize == 2 else W
     live = _live_rows(batch.weights)
-    if 0 < n * d * K <= TINY_WORK and live is None:
+    if n * d * K <= TINY_WORK and live is None:
         return _in_numpy(batch, W, wanted, by_row)
     # Every chunk reads W twice and rewrites dW, so its scores may be nearly as large as they are.
     step = max(CHUNK_ENTRIES // (K + d), min(max(3 * d // 4, 32), 512))
     count = n if live is None else len(live)
     scratch = W.new_empty(min(count, step) * K)
     dX = (W.new_empty if live is None else W.new_zeros)(n, d) if wanted[0] else None
-    if 0 < n == count <= step:
+    if n == count <= step:
         values, dW, db = _add_chunk(batch, W, scratch, wanted, dX, None, None)
     else:
         values, db = W.new_zeros(n).numpy(), W.new_zeros(K)

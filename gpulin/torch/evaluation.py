@@ -40,6 +40,12 @@ def evaluate(
             options = loss, reduction, ignore_index, smoothing, wanted
             return evaluate(upstream, X, W, b, y, sample_weight, class_weight, cost, *options)
     dtype, row_loss, K = arithmetic_type(X), loss_named(loss), W.shape[0]
+    by_row = reduction == "none" and upstream is None
+    if not X.shape[0]:
+        nothing = torch.nan if reduction == "mean" else 0
+        shapes = zip((X.shape, W.shape, (K,)), wanted, strict=True)
+        dX, dW, db = (X.new_zeros(shape, dtype=dtype) if w else None for shape, w in shapes)
+        return X.new_full((0,) if by_row else (), nothing, dtype=dtype), dX, dW, db
     if X.is_cpu and sample_weight is not None:  # to ask a card would be a wait
         check_weights(sample_weight, len(X))
     if cost is not None and cost.is_cpu:
@@ -66,10 +72,10 @@ def evaluate(
 
     # As in PyTorch, the mean of no rows is NaN, and its gradients are 0.
     total_count = None
-    if reduction == "mean" and isinstance(counts, float) and X.shape[0]:
+    if reduction == "mean" and isinstance(counts, float):
         shares = 1 / X.shape[0]
     elif reduction == "mean":
-        total_count = X.new_zeros((), dtype=dtype) if isinstance(counts, float) else counts.sum()
+        total_count = counts.sum()
         shares = _times(shares, total_count.reciprocal().nan_to_num_(posinf=0).expand(y.shape))
     if upstream is not None:
         shares = _times(shares, upstream.to(dtype))
@@ -80,8 +86,7 @@ def evaluate(
         weights = (1 - smoothing) * weights + spread.sum() * shares
 
     batch = Batch(X, W, b, row_loss, y, weights, soft_labels, cost)
-    by_row = reduction == "none" and upstream is None
-    results = (card if X.is_cuda and len(X) else cpu).one_pass(batch, wanted, by_row)
+    results = (card if X.is_cuda else cpu).one_pass(batch, wanted, by_row)
     if smoothing:
         add_smoothing(results, batch, shares, spread, by_row)
     value, dX, dW, db = results

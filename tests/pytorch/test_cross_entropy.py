@@ -122,8 +122,8 @@ def test_any_leading_shape_and_one_class(place, reduction, rows, K):
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("n", [0, 6])
-def test_a_batch_where_nothing_counts_is_as_in_pytorch(reduction, n):
-    X, W, b, y = layer_of((n,), 3, 4)
+def test_a_batch_where_nothing_counts_is_as_in_pytorch(place, reduction, n):
+    X, W, b, y = layer_of((n,), 3, 4, place)
     options = {"reduction": reduction, "ignore_index": 2}
     ours, right = (
         results(f, X, W, b, y * 0 + 2, **options) for f in (linear_cross_entropy, theirs)

@@ -1,15 +1,16 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnxruntime import InferenceSession
-from skl2onnx import to_onnx
 
 from gpulin import Candidates, Trainer
 from gpulin.losses import LOSSES
 from tests.training.oracles import blobs
+
+pd = pytest.importorskip("pandas")
+InferenceSession = pytest.importorskip("onnxruntime").InferenceSession
+to_onnx = pytest.importorskip("skl2onnx").to_onnx
 
 
 def data(K):

@@ -1,13 +1,14 @@
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import gpulin
 from gpulin import Candidates, Trainer
 from tests.training.test_joint_features import clicks, stacked
+
+sm = pytest.importorskip("statsmodels.api")
+pd = pytest.importorskip("pandas")
 
 TRAVEL = ["asc_air", "asc_train", "asc_bus", "gc", "ttme", "hinc_air"]
 TRAVEL_ERRORS = [0.779055, 0.443127, 0.450266, 0.004408, 0.010440, 0.010262]
