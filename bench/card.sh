@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Everything that needs an NVIDIA card, in named steps of under 8 minutes, the most valuable first.
-# They need gpulin with its CUDA extra, and pytest. A peer that is not installed is named.
+# They need gpulin with its CUDA and bench extras. A peer that is not installed is named.
 #
 #   bash bench/card.sh FOLDER [STEP ...] [-- options for pytest bench, such as --data FOLDER]
 #

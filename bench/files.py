@@ -1,7 +1,7 @@
 """Time `gpulin --help`, and `gpulin train` up to the start of its fit, against its reader alone.
 
     python bench/files.py [--megabytes 500] [--features 100]
-    python bench/files.py --wide
+    python bench/files.py --others
 
 Each figure is the least of several runs in fresh processes, with the file in the page cache.
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -84,18 +85,26 @@ def help_seconds() -> float:
     return time.perf_counter() - started
 
 
-def wide_tables(runs: int) -> None:
-    print("| Columns, in 100 rows | MB | Reader, s | gpulin, s |\n" + "|---" * 4 + "|")
+def other_tables() -> Iterator[tuple[str, pandas.DataFrame]]:
+    random = np.random.default_rng(0)
     for width in (2000, 20_000, 200_000):
+        genes = pandas.DataFrame(random.integers(99, size=(100, width))).add_prefix("gene")
+        yield f"100 rows of {width:,} columns", genes.assign(label=np.arange(100) % 3)
+    n = 1_000_000
+    numbers = pandas.DataFrame(random.normal(size=(n, 12)).round(4)).add_prefix("x")
+    words = {f"c{k}": random.choice([f"kind {j}" for j in range(k)], n) for k in range(5, 21, 3)}
+    mixed = numbers.assign(**words).mask(random.random((n, 18)) < 0.05)
+    names = "user " + mixed.index.astype(str)
+    yield "a million mixed rows", mixed.assign(name=names, label=random.choice(["a", "b"], n))
+
+
+def time_other_tables(runs: int) -> None:
+    print("| CSV | MB | Reader, s | gpulin, s |\n" + "|---" * 4 + "|")
+    for name, table in other_tables():
         with tempfile.TemporaryDirectory() as folder:
-            cells = np.random.default_rng(0).integers(99, size=(100, width))
-            path = Path(folder, "data.csv")
-            header = ",".join([*(f"gene{j}" for j in range(width)), "label"])
-            np.savetxt(
-                path, np.c_[cells, np.arange(100) % 3], "%d", ",", header=header, comments=""
-            )
+            table.to_csv(path := Path(folder, "data.csv"), index=False)
             reader, own = (seconds(*code, path, runs)[1] for code in (READERS["csv"], GPULIN))
-            print(f"| {width:,} | {path.stat().st_size / 1e6:.1f} | {reader:.2f} | {own:.2f} |")
+            print(f"| {name} | {path.stat().st_size / 1e6:.1f} | {reader:.2f} | {own:.2f} |")
 
 
 def main() -> None:
@@ -104,10 +113,10 @@ def main() -> None:
     parser.add_argument("--features", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--formats", nargs="+", choices=READERS, default=READERS)
-    parser.add_argument("--wide", action="store_true", help="time ever wider tables instead")
+    parser.add_argument("--others", action="store_true", help="time wide and mixed tables instead")
     arguments = parser.parse_args()
-    if arguments.wide:
-        return wide_tables(arguments.runs)
+    if arguments.others:
+        return time_other_tables(arguments.runs)
     print(f"gpulin --help: {min(help_seconds() for _ in range(arguments.runs)):.3f} s\n")
     print("| Format | MB | Reader, s | gpulin, s | Ratio | With imports: reader | gpulin | Ratio |")
     print("|---" * 8 + "|")

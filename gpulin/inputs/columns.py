@@ -15,7 +15,7 @@ class Columns:
     """A table with a row for each row of X, or one column that stands for them all."""
 
     def __init__(self, table: Any, name: str, rows: int) -> None:
-        self.name, self.names = name, column_names(table)
+        self.names = column_names(table)
         if headings(table) is not None:  # each column keeps its own type
             self.shape, self._column = table.shape, lambda m: column_of(table, m)
         elif is_sparse(table):
