@@ -23,7 +23,7 @@ def describe(path: Path, top: int) -> None:
 
 def _facts(trainer: Trainer, features: Features) -> Iterator[str]:
     C, kind = getattr(trainer, "C_", trainer.C), "labels" if trainer._multi_label else "classes"
-    yield f"model: {trainer._loss}, C = {C:g}" if isinstance(C, int | float) else trainer._loss
+    yield f"model: {trainer._loss}, C = {f'{C:g}' if isinstance(C, float) else C}"
     if trainer.coef_.ndim == 1:
         yield "classes: none; it chooses among candidates"
     else:
@@ -61,10 +61,9 @@ def _strongest(trainer: Trainer, features: Features, top: int) -> Iterator[str]:
         titles = ["chosen"]
     elif len(W) == 1 and mixtures is None:
         mixtures = np.array([[-1], [1]])
+    units = 1 if scales is None else scales
     for k, title in enumerate(titles):
-        effects = (W[k] if mixtures is None else mixtures[k] @ W) * (
-            1 if scales is None else scales
-        )
+        effects = (W[k] if mixtures is None else mixtures[k] @ W) * units
         used = np.flatnonzero(effects)
         best = used[np.argsort(-np.abs(effects[used]), kind="stable")[:top]]
         first = features.first_index or 0

@@ -91,7 +91,7 @@ def solve(
     options, inert, runaway = problem.options, np.zeros(0, int), np.zeros(0, int)
     by_default = options.method == "auto"
     if by_default and not (start.objective.l1 or start.objective.l2):
-        objective, inert = without_inert_columns(start.objective)
+        objective, inert = without_inert_columns(start.objective, problem.placed.stored_dtype)
         start = replace(start, objective=objective)
     verbose = -1 if bar and not options.verbose else options.verbose
     with feedback(verbose, options.tolerance) as watch:

@@ -122,6 +122,14 @@ def test_the_last_of_a_full_set_of_dummies_is_held_at_zero(device, form):
     assert_allclose(model.coef_[:, :6], Trainer(C=np.inf).fit(X[:, :6], y).coef_, atol=1e-2)
 
 
+def test_a_small_difference_of_two_columns_is_not_taken_for_none():
+    X, y = survey(2)
+    start = np.random.default_rng(0).normal(size=600) * 1e7
+    found = Trainer(C=np.inf).fit(np.c_[start, start + X[:, 0]], y)
+    expected = Trainer(C=np.inf).fit(np.c_[start, X[:, 0]], y)
+    assert found.report_.objective == pytest.approx(expected.report_.objective, rel=1e-4)
+
+
 def test_an_outlier_does_not_make_columns_alike():
     X, y = survey(2)
     X[0], y[0] = 1e12, Trainer(C=np.inf).fit(X, y).predict([[1e12] * 3])[0]

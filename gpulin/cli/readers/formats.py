@@ -18,6 +18,7 @@ from gpulin.cli.readers.npz import read_npz
 from gpulin.cli.readers.svmlight import QUERY, QUERY_OPTIONS, read_svmlight
 from gpulin.cli.readers.tables import Table, read_table
 
+COLUMN_OPTIONS = (*QUERY_OPTIONS, "target", "weights", "feature", "categorical")
 SVMLIGHT_ROW = re.compile(rb"([^\s,;|]*|\d+(,\d+)+)(\s+qid:\d+)?(\s+-?\d+:[^\s:,;|]+)+\s*")
 ARFF = re.compile(rb"(\s|%[^\n]*\n)*@relation\s", re.IGNORECASE)
 JSON_OBJECT, JSON_LIST = re.compile(rb'\s*\{\s*"'), re.compile(rb"\s*\[\s*[{\[]")
@@ -31,16 +32,7 @@ def read_dataset(path: Path, request: Request) -> Dataset:
         kind = _format_of(path)
         if kind not in ("npz", "svmlight"):
             return read_table(_table(path, kind, request), request)
-        for option in (
-            "target",
-            "weights",
-            "groups",
-            "candidates",
-            "ignore",
-            "feature",
-            "categorical",
-            "keep",
-        ):
+        for option in COLUMN_OPTIONS:
             given = np.ravel(getattr(request, option) or [])
             needed = request.features is None or option in ("candidates", "keep")
             query = kind == "svmlight" and option in QUERY_OPTIONS and set(given) == {QUERY}
