@@ -184,6 +184,8 @@ def test_a_table_of_words_alone_loses_no_row(header, first, read):
         ("a;b\n1.5;x\n3,5;y\n", {}, "both decimal marks"),
         ("0,1,rare\n" + "0,1,a\n1,0,b\n" * 3, {}, "line 1 may be names or data"),
         ('w\tt\n"\tp\na\tq\n"\tp\nb\tq\na\tq\nb\tq\n', {"header": True}, 'a lone "'),
+        ("deck,kind\nd,d\n" + "top,a\nlow,b\n" * 5, {}, "line 2 looks like a second row of names"),
+        ("Survey results\ndeck kind\n" + "top a\nlow b\n" * 5, {}, "line 2 looks like a second"),
         ("oops,20,007\n" + ROWS, {}, "line 1 may be names or data"),
         ("0,1,2,3\n" + "5,3,1,0\n" * 3, {}, "line 1 may be names or data"),
         (ROWS.replace(",", ":"), {}, "--delimiter"),

@@ -32,6 +32,16 @@ def is_header(row: Row, below: list[Row], numeric: list[int]) -> bool | None:
     return None if scale is False and (above_numbers or 0 < len(odd) >= recurring) else scale
 
 
+def is_more_names(row: Row, below: list[Row]) -> bool:
+    """Whether no cell of the row recurs, though the others in its column do."""
+    columns = (Counter(cell(other.cells, j) for other in below) for j in range(len(row.cells)))
+    pairs = zip(row.cells, columns, strict=True)
+    return len(row.cells) > 1 and all(
+        text not in MISSING and text not in seen and 0 < 4 * len(seen) <= len(below)
+        for text, seen in pairs
+    )
+
+
 def are_row_names(rows: list[Row]) -> bool:
     """Whether the first cells could be."""
     names = [row.cells[0] for row in rows]

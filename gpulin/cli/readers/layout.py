@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpulin.cli.readers.dataset import Request
-from gpulin.cli.readers.header import MOST_JUDGED, are_row_names, is_header
+from gpulin.cli.readers.header import MOST_JUDGED, are_row_names, is_header, is_more_names
 from gpulin.cli.readers.text import Row, cell, is_number
 from gpulin.inputs.cells import MISSING, folded, number_in
 
@@ -59,6 +59,12 @@ def find_layout(sample: list[Row], request: Request) -> TableLayout:
     header, rows = (sample[top].cells if has_header else None), sample[top + has_header :]
     if not rows:
         raise ValueError("it has a header but no rows")
+    # Above numbers such a row would be a fault. Among words it would pass for data.
+    if header and not (numeric or request.header) and is_more_names(rows[0], rows[1:]):
+        raise ValueError(
+            f"line {rows[0].line} looks like a second row of names; keep only one, or if it is "
+            "data give --header"
+        )
     if header and _lacks_a_name_for_row_names(sample[top], rows):
         header = ["", *header]
     usual = Counter(row.width for row in rows).most_common(1)[0][0]
