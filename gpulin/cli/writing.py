@@ -12,7 +12,7 @@ import numpy as np
 from gpulin.saving.storage import draft_of
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-FORMULA = re.compile(r'[\s"]*(=.|[-+@](?![\d.,]*([eE][-+]?\d+)?%?\Z).)', re.DOTALL)
+FORMULA = re.compile(r'[\s"]*(=.|[-+@](?![\d.]*\Z|\.?\d[\d.,]*([eE][-+]?\d+)?%?\Z).)', re.DOTALL)
 """What a spreadsheet would evaluate. Signed numbers and lone signs are harmless."""
 
 

@@ -14,6 +14,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 import gpulin
 from gpulin import Candidates, Trainer
+from gpulin.cli.writing import as_fields
 from tests.training.test_joint_features import clicks
 
 
@@ -117,6 +118,13 @@ def test_a_loaded_model_keeps_its_table_until_it_is_fitted_anew(birds, run):
     assert run("predict again birds.csv").out.split() == model.predict(birds).tolist()
     model.fit(birds[["wing"]], birds["species"]).save("again")
     assert "features: 1," in run("info again").out
+
+
+def test_a_signed_cell_reference_is_not_taken_for_an_exponent():
+    texts = ["-E1", "+e2", "-1E1", "-.5", "-1,5%", "-"]
+    with pytest.warns(UserWarning, match="would evaluate"):
+        fields = as_fields(texts, verbatim=False, escaped=False)
+    assert fields.tolist() == ["'-E1", "'+e2", *texts[2:]]
 
 
 def test_a_csv_of_predictions_keeps_columns_as_text(birds, run):
